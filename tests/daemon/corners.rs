@@ -26,18 +26,18 @@ fn a_start_that_outlasts_the_lease_does_not_lose_it() {
     let (mysql, cache) = users::servers();
     let link = Forwarder::to(mysql.port);
     link.delay(Duration::from_millis(100));
-    let mut pair = [(); 2].map(|()| users::daemon(&mysql.via(link.port()), &cache).unset("START_FROM"));
+    let mut pair = [(); 2].map(|()| users::daemon(&mysql.via(link.port), &cache).unset("START_FROM"));
     cache.seed(["user:1"]);
     pair.iter_mut().for_each(Daemon::spawn);
     cache.gone_within(Duration::from_secs(40), ["user:1"]);
-    assert!(pair.iter().all(|daemon| !daemon.process.log().contains("taking over")));
+    assert!(pair.iter().all(|daemon| !daemon.log().contains("taking over")));
 }
 
 #[test]
 fn an_address_that_refuses_new_connections_is_not_vouched_for_by_old_ones() {
     let (mysql, cache) = users::servers();
     let link = Forwarder::to(mysql.port);
-    let daemon = users::daemon(&mysql.via(link.port()), &cache).started();
+    let daemon = users::daemon(&mysql.via(link.port), &cache).started();
     link.retarget(cache.port());
     wait("it is not ready", || daemon.get("/readyz").0 == 503);
     link.retarget(mysql.port);
@@ -121,7 +121,7 @@ fn an_account_that_does_not_exist_is_refused_whichever_plugin_mysql_pretends() {
 fn a_daemon_that_is_cut_off_from_mysql_leaves_the_lease_to_one_that_is_not() {
     let (mysql, cache) = users::servers();
     let link = Forwarder::to(mysql.port);
-    let _active = users::daemon(&mysql.via(link.port()), &cache).set("NAME", "pair").started();
+    let _active = users::daemon(&mysql.via(link.port), &cache).set("NAME", "pair").started();
     let _standby = users::daemon(&mysql, &cache).set("NAME", "pair").started();
     link.cut();
     cache.seed(["user:1"]);
@@ -131,8 +131,8 @@ fn a_daemon_that_is_cut_off_from_mysql_leaves_the_lease_to_one_that_is_not() {
 
 #[test]
 fn a_mariadb_that_is_demoted_in_place_shows_and_is_swept_when_it_is_primary_again() {
-    let (mysql, cache) = (users::private(Flavour::named("mariadb"), &[]), Redis::default());
-    let other = users::private(Flavour::named("mariadb"), &[]);
+    let (mysql, cache) = (users::private(Flavour::Mariadb, &["--log-slave-updates=OFF"]), Redis::default());
+    let other = users::private(Flavour::Mariadb, &[]);
     let daemon = users::daemon(&mysql, &cache).started();
     let (file, offset) = other.position();
     mysql.sql(&format!(

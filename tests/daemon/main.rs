@@ -27,6 +27,7 @@ mod cluster;
 mod commands;
 mod commands_audit;
 mod commands_check;
+mod corners;
 mod gaps;
 mod http;
 mod kinds;

@@ -156,7 +156,7 @@ impl Daemon {
         status["role"].as_str().expect("a role").to_owned()
     }
 
-    /// The sum of a metric's series. `name{label="value"}` picks those that carry the label.
+    /// The sum of a metric's series, of which there must be one. `name{label="value"}` picks those that carry the label.
     #[track_caller]
     pub fn metric(&self, selector: &str) -> f64 {
         let (name, label) = selector.trim_end_matches('}').split_once('{').unwrap_or((selector, ""));
@@ -171,7 +171,9 @@ impl Daemon {
         let series = page.lines().filter_map(|line| line.strip_prefix(name)?.rsplit_once(' '));
         let picked =
             series.filter(|(labels, _)| (labels.is_empty() || labels.starts_with('{')) && labels.contains(label));
-        picked.map(|(_, value)| value.parse::<f64>().unwrap()).sum()
+        let values: Vec<f64> = picked.map(|(_, value)| value.parse().unwrap()).collect();
+        assert!(!values.is_empty(), "/metrics has no {selector}");
+        values.iter().sum()
     }
 
     /// Waits until a metric satisfies `condition`.
