@@ -112,8 +112,21 @@ tests:
         eval_time: 2m
         exp_alerts:
           - exp_labels: {severity: warning, job: unstale}
-            exp_annotations: {summary: "A rule has lost a column, or Redis refuses its keys."}
+            exp_annotations: {summary: "A rule cannot be kept as written; `unstale check` says why."}
       - {alertname: UnstaleRuleBroken, eval_time: 3m}
+
+  - name: a dry run is reported only if no real daemon runs beside it
+    interval: 1m
+    input_series:
+      - {series: 'unstale_dry_run{job="unstale",instance="a"}', values: 1x20}
+      - {series: 'unstale_dry_run{job="unstale-trial",instance="b"}', values: 1x20}
+      - {series: 'unstale_dry_run{job="unstale-trial",instance="c"}', values: 0x20}
+    alert_rule_test:
+      - alertname: UnstaleDryRun
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: unstale}
+            exp_annotations: {summary: "Every daemon is in a dry run, so nothing is deleted."}
 
   - name: dead and slow replicas are named
     interval: 1m

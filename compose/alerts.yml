@@ -45,7 +45,14 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: A rule has lost a column, or Redis refuses its keys.
+          summary: A rule cannot be kept as written; `unstale check` says why.
+
+      - alert: UnstaleDryRun
+        expr: min by (job) (unstale_dry_run) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Every daemon is in a dry run, so nothing is deleted.
 
       - alert: UnstaleCheckpointOld
         expr: max by (job) (unstale_checkpoint_age_seconds) > 60
@@ -83,7 +90,7 @@ groups:
       - alert: UnstaleSweepingOften
         expr: |
           sum by (job, reason) (
-            increase(unstale_sweeps_total{reason=~"ddl|statement|partial_image|schema_mismatch|xa|overflow|lookup"}[15m])
+            increase(unstale_sweeps_total{reason=~"ddl|unlogged_ddl|statement|partial_image|schema_mismatch|xa|overflow|lookup"}[15m])
           ) > 10
         for: 30m
         labels: {severity: warning}

@@ -9,7 +9,9 @@ services:
     environment:
       MYSQL_ROOT_PASSWORD: root
     volumes:
-      - ../migrations:/docker-entrypoint-initdb.d:ro
+      - ./init.sh:/docker-entrypoint-initdb.d/init.sh:ro
+      - ../migrations:/unstale/migrations:ro
+      - ../scripts/example-sql:/unstale/scripts/example-sql:ro
     ports:
       - 127.0.0.1:${MYSQL_PORT:-3306}:3306
     healthcheck:

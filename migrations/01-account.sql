@@ -1,7 +1,8 @@
 -- The account that unstale connects with. It can read, and nothing else.
--- For your own server, change the password, the host and the database name.
+-- Put a password of your own, in quotes, where the marker is: until then this file is a syntax error.
+-- Change the database's name too, and narrow '%' to the daemon's hosts if you can.
 
-CREATE USER IF NOT EXISTS 'unstale'@'%' IDENTIFIED BY 'unstale';
+CREATE USER 'unstale'@'%' IDENTIFIED BY <password>;
 
 -- To stream the binlog, and to ask where it ends. Neither can be granted on less than *.*,
 -- so this account sees every database's changes: guard its password accordingly.

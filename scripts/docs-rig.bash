@@ -73,7 +73,7 @@ print(*(s.getsockname()[1] for s in [socket.create_server(("127.0.0.1", 0)) for 
   await Redis "$redis" -p "$redis_port" PING
   start mysql scripts/servers run mysql84 "$scratch/mysql" "$mysql_port"
   await MySQL "${sql[@]}" --execute='DO 1'
-  cat migrations/*.sql | "${sql[@]}"
+  scripts/example-sql | "${sql[@]}"
 }
 
 # start_daemon RULES_FILE [SETTING=VALUE…]

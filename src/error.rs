@@ -2,6 +2,8 @@
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+pub const MOST_PROBLEMS_SHOWN: usize = 20;
+
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
     /// Settings that cannot work. The text names the cause and the remedy.
@@ -17,6 +19,15 @@ pub enum Error {
 impl Error {
     pub fn mysql(message: impl ToString) -> Self {
         Self::MySql { code: None, message: message.to_string() }
+    }
+
+    /// Fails if there are any. A long list has one cause, so only its start is shown.
+    pub fn unless_empty(mut problems: Vec<String>) -> Result<()> {
+        if problems.len() > MOST_PROBLEMS_SHOWN {
+            let rest = problems.split_off(MOST_PROBLEMS_SHOWN);
+            problems.push(format!("and {} more; `unstale check --json` lists all", rest.len()));
+        }
+        if problems.is_empty() { Ok(()) } else { Err(Self::Settings(problems.join("\n"))) }
     }
 
     /// Whether MySQL has refused for a reason that asking again will not change.
@@ -43,4 +54,14 @@ pub fn did_you_mean<S: AsRef<str>>(name: &str, candidates: impl IntoIterator<Ite
         .min_by_key(|candidate| strsim::damerau_levenshtein(&name, &candidate.as_ref().to_lowercase()))
         .map(|nearest| format!(". Did you mean {}?", nearest.as_ref()))
         .unwrap_or_default()
+}
+
+/// What to do about a server's certificate that was refused with this message.
+pub fn certificate_remedy(refusal: &str) -> &'static str {
+    if refusal.contains("UnsupportedCertVersion") {
+        "It is an X.509 version 1 certificate, which cannot be verified. Issue it again with a subjectAltName \
+         extension, which makes it version 3"
+    } else {
+        "Set the URL's ssl-ca to the CA that signed it, and use a host name that it lists"
+    }
 }

@@ -65,11 +65,16 @@ impl Pace {
     }
 
     pub async fn take(&self, count: usize) {
+        self.take_at(1.0, count).await;
+    }
+
+    /// As if the rate were only this share of what it is.
+    pub async fn take_at(&self, share: f64, count: usize) {
         let now = Instant::now();
         let start = {
             let mut paid = self.paid.lock();
             let start = now.max(*paid);
-            *paid = start + Duration::from_secs(count as u64) / self.per_second;
+            *paid = start + (Duration::from_secs(count as u64) / self.per_second).div_f64(share);
             start
         };
         if start > now + Self::BURST {

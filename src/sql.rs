@@ -229,6 +229,13 @@ pub fn quote_name(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
 }
 
+/// A name as a user writes it, with or without backticks.
+pub fn unquote(name: &str) -> String {
+    let name = name.trim();
+    let inside = name.strip_prefix('`').and_then(|rest| rest.strip_suffix('`'));
+    inside.map_or_else(|| name.to_owned(), |inside| inside.replace("``", "`"))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -1,17 +1,19 @@
 //! A Redis URL.
 
-use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
+use redis::io::AsyncDNSResolver;
 use redis::io::tcp::TcpSettings;
 use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo, RedisError, RedisResult,
-    TlsCertificates,
+    AsyncConnectionConfig, Client, ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo, RedisError, RedisFuture,
+    RedisResult, TlsCertificates,
 };
 
-use crate::error::{Error, Result};
+use super::slots::Member;
+use crate::error::{Error, Result, certificate_remedy};
 use crate::patience::SILENCE;
 use crate::urls::{self, decode};
 
@@ -26,7 +28,7 @@ pub struct Address {
     /// The name under which the sentinels know the server.
     pub master: Option<String>,
     pub login: Login,
-    pub sentinel_password: Option<String>,
+    pub sentinel_login: Login,
     tls: bool,
     authority: Option<Vec<u8>>,
 }
@@ -42,8 +44,9 @@ impl Address {
     pub fn parse(text: &str) -> Result<Self, String> {
         let parse = |text: &str| urls::parse(text, &["redis", "rediss", "redis+sentinel", "rediss+sentinel"], FORM);
         // A URL has room for one host, so a list is read as one URL for each.
-        let start = text.rfind('@').map_or(text.find("://").map_or(0, |at| at + 3), |at| at + 1);
-        let end = text[start..].find(['/', '?']).map_or(text.len(), |length| start + length);
+        let after_scheme = text.find("://").map_or(0, |at| at + 3);
+        let end = text[after_scheme..].find(['/', '?']).map_or(text.len(), |length| after_scheme + length);
+        let start = text[..end].rfind('@').map_or(0, |at| at + 1).max(after_scheme);
         let each = text[start..end].split(',').map(|host| parse(&[&text[..start], host.trim(), &text[end..]].concat()));
         let all = each.collect::<Result<Vec<_>, _>>()?;
         let (url, is_sentinel) = (&all[0], all[0].scheme().ends_with("sentinel"));
@@ -64,32 +67,37 @@ impl Address {
                     .map_or(Ok(0), str::parse)
                     .map_err(|_| format!("the database is no number. Write the URL as {FORM}"))?,
             },
-            sentinel_password: None,
+            sentinel_login: Login::default(),
             tls: url.scheme().starts_with("rediss"),
             authority: None,
         };
-        for (name, value) in url.query_pairs() {
-            match name.to_lowercase().replace('_', "-").as_str() {
-                "ssl-ca" if !address.tls => return Err("ssl-ca needs TLS. Begin the URL with rediss".into()),
-                "ssl-ca" => {
-                    let read = std::fs::read(&*value)
+        for (name, value) in urls::options(url, &["ssl-ca", "sentinel-username", "sentinel-password"])? {
+            match name {
+                "sentinel-username" => address.sentinel_login.user = Some(value),
+                "sentinel-password" => address.sentinel_login.password = Some(value),
+                _ if !address.tls => return Err("ssl-ca needs TLS. Begin the URL with rediss".into()),
+                _ => {
+                    let read = std::fs::read(&value)
                         .map_err(|error| format!("cannot read ssl-ca {value}: {error}. Name a PEM file"));
                     address.authority = Some(read?);
                 }
-                "sentinel-password" => address.sentinel_password = Some(value.into_owned()),
-                _ => {
-                    return Err(format!(
-                        "the URL's option \"{name}\" is unknown. Use only ssl-ca and sentinel-password"
-                    ));
-                }
             }
+        }
+        if address.sentinel_login.user.is_some() && address.sentinel_login.password.is_none() {
+            address.sentinel_login.password.clone_from(&address.login.password);
         }
         Ok(address)
     }
 
-    pub async fn dial(&self, (host, port): &Host, login: &Login) -> RedisResult<MultiplexedConnection> {
+    /// Under TLS, the server's certificate must list `certified`.
+    pub async fn dial(
+        &self,
+        (host, port): &Host,
+        certified: &str,
+        login: &Login,
+    ) -> RedisResult<MultiplexedConnection> {
         let place = match self.tls {
-            true => ConnectionAddr::TcpTls { host: host.clone(), port: *port, insecure: false, tls_params: None },
+            true => ConnectionAddr::TcpTls { host: certified.into(), port: *port, insecure: false, tls_params: None },
             false => ConnectionAddr::Tcp(host.clone(), *port),
         };
         let mut settings = RedisConnectionInfo::default().set_db(login.database).set_skip_set_lib_name();
@@ -103,9 +111,24 @@ impl Address {
             Some(pem) => Client::build_with_tls(info, TlsCertificates { client_tls: None, root_cert: Some(pem) })?,
             None => Client::open(info)?,
         };
-        let config =
-            AsyncConnectionConfig::new().set_connection_timeout(Some(SILENCE)).set_response_timeout(Some(SILENCE));
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(SILENCE))
+            .set_response_timeout(Some(SILENCE))
+            .set_dns_resolver(ResolveTo(host.clone()));
         client.get_multiplexed_async_connection_with_config(&config).await
+    }
+}
+
+/// The client connects to the name that it checks the certificate for. This sends it to another host.
+struct ResolveTo(String);
+
+impl AsyncDNSResolver for ResolveTo {
+    fn resolve<'a, 'b: 'a>(
+        &'a self,
+        _: &'b str,
+        port: u16,
+    ) -> RedisFuture<'a, Box<dyn Iterator<Item = SocketAddr> + Send + 'a>> {
+        Box::pin(async move { Ok(Box::new(tokio::net::lookup_host((self.0.as_str(), port)).await?) as Box<_>) })
     }
 }
 
@@ -122,7 +145,7 @@ pub fn dial_failure(error: RedisError) -> Error {
         // The server's own words may repeat the password.
         "Redis refuses the login. Check the user and the password".into()
     } else if text.contains("invalid peer certificate") || error.kind() == redis::ErrorKind::InvalidClientConfig {
-        format!("{text}. Set ssl-ca to the CA that signed the server's certificate, and use a host name that it lists")
+        format!("Redis's TLS certificate is refused: {text}. {}", certificate_remedy(&text))
     } else if text.contains("CertificateRequired") {
         "Redis asks for a client certificate, which is not supported. Set tls-auth-clients to no or optional".into()
     } else if text.contains("Parse error") {
@@ -147,8 +170,7 @@ pub struct Endpoint {
 pub struct Members {
     /// The URL's hosts at the time.
     pub found_through: Vec<Host>,
-    /// By node id.
-    pub hosts: BTreeMap<String, Host>,
+    pub members: Vec<Member>,
 }
 
 impl Endpoint {
@@ -177,5 +199,17 @@ mod tests {
         assert_eq!(address.hosts, [("a".into(), 1), ("b".into(), 26379), ("::1".into(), 3)]);
         assert_eq!((address.master.as_deref(), address.login.database), (Some("main"), 2));
         assert_eq!((address.login.user.as_deref(), address.login.password.as_deref()), (Some("me"), Some("p@,s")));
+    }
+
+    #[test]
+    fn a_sentinel_password_is_taken_as_it_is_typed() {
+        for password in ["a+b==", "a@b", "a&b=c&", "a,b/c?d"] {
+            let text = format!("redis+sentinel://a,b/main?sentinel-password={password}&sentinel-username=me");
+            let Address { hosts, sentinel_login: login, .. } = Address::parse(&text).unwrap();
+            assert_eq!(
+                (hosts.len(), login.user.as_deref(), login.password.as_deref()),
+                (2, Some("me"), Some(password))
+            );
+        }
     }
 }

@@ -32,7 +32,6 @@ enum Note {
     Unlink(Vec<RuleId>),
     /// If Redis refuses, deleting the key in this argument will do instead.
     OrDelete(RuleId, usize),
-    Bump(RuleId),
     Final(RuleId),
 }
 
@@ -81,7 +80,8 @@ impl<'a> Batch<'a> {
     }
 
     pub fn bump(&mut self, rule: RuleId, key: &[u8]) {
-        self.push(key, bump(scripts::BUMP, key), Note::Bump(rule));
+        let micros = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
+        self.push(key, scripts::call(scripts::BUMP, &[key]).arg(micros).take(), Note::Final(rule));
     }
 
     /// It goes to the key's node, so that it follows the key's delete.
@@ -115,7 +115,7 @@ impl<'a> Batch<'a> {
             let replies = self.cache.send(std::mem::take(&mut self.orders)).await?;
             for ((order, reply), note) in replies.into_iter().zip(notes) {
                 if let Reply::Refused(code) = reply {
-                    refusals.extend(self.try_otherwise(&order, note, &code).map(|rule| Refusal {
+                    refusals.extend(self.try_otherwise(&order, note).map(|rule| Refusal {
                         rule,
                         code,
                         order: Some(order),
@@ -127,19 +127,11 @@ impl<'a> Batch<'a> {
     }
 
     /// Queues what can stand in for a refused order, or else returns its rule.
-    fn try_otherwise(&mut self, order: &Order, note: Note, code: &str) -> Option<RuleId> {
+    fn try_otherwise(&mut self, order: &Order, note: Note) -> Option<RuleId> {
         let mut arguments =
             order.command.args_iter().filter_map(|it| if let Arg::Simple(bytes) = it { Some(bytes) } else { None });
         match note {
-            // Readers take a missing counter for an old generation, so only what is no counter is deleted.
-            Note::Bump(rule) if code == "WRONGTYPE" || code == "ERR" => {
-                return self.try_otherwise(order, Note::OrDelete(rule, 3), code);
-            }
-            Note::Bump(rule) if code == "OOM" => {
-                let key = arguments.nth(3)?;
-                self.push(key, bump(scripts::BUMP_WHEN_FULL, key), Note::Final(rule));
-            }
-            Note::Bump(rule) | Note::Final(rule) => return Some(rule),
+            Note::Final(rule) => return Some(rule),
             Note::OrDelete(rule, index) => self.unlink_alone(rule, arguments.nth(index)?),
             // One key that the ACL bars fails the whole command, and so do keys split by a slot's migration.
             Note::Unlink(rules) => {
@@ -152,9 +144,4 @@ impl<'a> Batch<'a> {
     fn unlink_alone(&mut self, rule: RuleId, key: &[u8]) {
         self.push(key, cmd("UNLINK").arg(key).take(), Note::Final(rule));
     }
-}
-
-fn bump(script: &str, key: &[u8]) -> Cmd {
-    let micros = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
-    scripts::call(script, &[key]).arg(micros).take()
 }

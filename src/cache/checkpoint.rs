@@ -9,7 +9,7 @@ use redis::cmd;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Cache, Reply, scripts};
+use super::{Cache, Lease, Reply, scripts};
 use crate::error::{Error, Result};
 use crate::rules::Shapes;
 
@@ -28,12 +28,30 @@ pub struct Record<P> {
     pub owed: Vec<String>,
     /// Milliseconds since 1970. It ranks records, and makes each write differ from the last.
     pub written: u64,
+    /// Likewise, rules whose gentle sweep has not finished.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gentle: Vec<String>,
+    /// Likewise, rules whose sweep has spared a key that may be no cache.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub spared: Vec<String>,
+    /// How far a server that does not log what it replicates had got. If it has got further, changes were missed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replicated: Option<String>,
+}
+
+impl<P> Record<P> {
+    pub fn new(position: P, owed: Vec<String>) -> Self {
+        let written = now().as_millis() as u64;
+        Self { position, owed, written, gentle: Vec::new(), spared: Vec::new(), replicated: None }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Stored<P> {
     pub record: Record<P>,
     pub rules: RuleShapes,
+    /// The tables' signatures, as JSON.
+    pub tables: Option<String>,
 }
 
 pub struct Checkpoint {
@@ -42,7 +60,8 @@ pub struct Checkpoint {
     /// Our record under each key, as last read or written.
     held: BTreeMap<String, String>,
     rules: RuleShapes,
-    /// The keys that have `rules`, which are large and seldom change.
+    tables: String,
+    /// The keys that have `rules` and `tables`, which are large and seldom change.
     told: BTreeSet<String>,
 }
 
@@ -53,18 +72,23 @@ fn now() -> Duration {
 impl Checkpoint {
     pub fn new(name: &str, rule_set: &str) -> Self {
         Self {
-            name: format!("{name}:checkpoint"),
+            name: name.into(),
             rule_set: rule_set.into(),
             held: BTreeMap::new(),
             rules: RuleShapes::new(),
+            tables: String::new(),
             told: BTreeSet::new(),
         }
+    }
+
+    fn keys(&self, cache: &Cache) -> Vec<String> {
+        cache.key_on_each_node(&format!("{}:checkpoint", self.name))
     }
 
     /// All records on each node that is up. With `tidy`, long unused ones are removed.
     pub async fn load<P: DeserializeOwned>(&mut self, cache: &Cache, tidy: bool) -> Result<Vec<Vec<Stored<P>>>> {
         let mut nodes = Vec::new();
-        for key in cache.key_on_each_node(&self.name) {
+        for key in self.keys(cache) {
             let fields = match cache.call(&key, cmd("HGETALL").arg(&key)).await? {
                 Reply::Lost => continue,
                 reply => reply.expect::<BTreeMap<String, String>>("HGETALL")?,
@@ -79,25 +103,26 @@ impl Checkpoint {
             };
             for set in all.extract_if(.., is_forgotten).map(|(set, _)| set).collect::<Vec<_>>() {
                 remove(cache, &key, &set).await?;
+                Lease::new(&self.name, &set).remove(cache).await?;
             }
             nodes.push(all.into_values().collect());
         }
         Ok(nodes)
     }
 
-    /// Sets the rules that the next write stores.
-    pub fn describe(&mut self, rules: RuleShapes) {
-        if rules != self.rules {
-            self.rules = rules;
+    /// Sets the rules and the tables that the next write stores.
+    pub fn describe(&mut self, rules: RuleShapes, tables: String) {
+        if rules != self.rules || tables != self.tables {
+            (self.rules, self.tables) = (rules, tables);
             self.told.clear();
         }
     }
 
     /// Whether it is now stored everywhere. Fails if Redis holds a record other than the last one written: it has gone
     /// back in time, or another daemon has been at work.
-    pub async fn write<P: Serialize>(&mut self, cache: &Cache, position: P, owed: Vec<String>) -> Result<bool> {
-        let record = encode(&Record { position, owed, written: now().as_millis() as u64 });
-        let keys = cache.key_on_each_node(&self.name);
+    pub async fn write<P: Serialize>(&mut self, cache: &Cache, record: &Record<P>) -> Result<bool> {
+        let record = encode(record);
+        let keys = self.keys(cache);
         let mut is_everywhere = true;
         for key in &keys {
             is_everywhere &= self.write_one(cache, key, &record).await?;
@@ -117,13 +142,14 @@ impl Checkpoint {
 
     async fn write_one(&mut self, cache: &Cache, key: &str, record: &str) -> Result<bool> {
         loop {
-            let rules = if self.told.contains(key) { String::new() } else { encode(&self.rules) };
+            let description =
+                if self.told.contains(key) { Default::default() } else { (encode(&self.rules), &*self.tables) };
             let mut call = scripts::call(scripts::CHECKPOINT, &[key.as_bytes()]);
             call.arg(FORMAT)
                 .arg(&self.rule_set)
                 .arg(self.held.get(key).map_or("*", String::as_str))
                 .arg(record)
-                .arg(rules);
+                .arg(description);
             match cache.call(key, &mut call).await?.read::<String>().as_deref() {
                 Some("conflict") => {
                     return Err(Error::Redis("it holds another checkpoint than the one last written".into()));
@@ -141,7 +167,8 @@ impl Checkpoint {
 }
 
 async fn remove(cache: &Cache, key: &str, set: &str) -> Result<()> {
-    cache.call(key, cmd("HDEL").arg(key).arg(format!("{set}:record")).arg(format!("{set}:rules"))).await.map(drop)
+    let fields = ["record", "rules", "tables"].map(|field| format!("{set}:{field}"));
+    cache.call(key, cmd("HDEL").arg(key).arg(&fields[..])).await.map(drop)
 }
 
 fn encode(value: &impl Serialize) -> String {
@@ -156,7 +183,8 @@ fn decode<P: DeserializeOwned>(fields: &BTreeMap<String, String>) -> Result<BTre
     let stored = |(field, record): (&String, &String)| {
         let set = field.strip_suffix(":record")?;
         let rules = serde_json::from_str(fields.get(&format!("{set}:rules"))?).ok()?;
-        Some((set.to_owned(), Stored { record: serde_json::from_str(record).ok()?, rules }))
+        let tables = fields.get(&format!("{set}:tables")).cloned();
+        Some((set.to_owned(), Stored { record: serde_json::from_str(record).ok()?, rules, tables }))
     };
     Ok(fields.iter().filter_map(stored).collect())
 }

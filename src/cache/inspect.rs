@@ -112,14 +112,18 @@ impl Cache {
         Ok(self.broadcast(&cmd("INFO")).await?.into_iter().filter_map(Reply::read).map(members).collect())
     }
 
+    /// Whether any node has evicted a key since it started. `None` if Redis will not say.
+    pub async fn has_evicted(&self) -> Result<Option<bool>> {
+        let nodes = self.info().await?;
+        Ok(nodes.iter().filter_map(|info| info.get("evicted_keys")).map(|count| count != "0").max())
+    }
+
     /// Fails if a shard has been left out of anything so far.
     pub fn demand_whole(&self) -> Result<()> {
-        let down =
-            self.nodes.iter().filter(|node| node.is_down()).map(|node| format!("{}:{}", node.host.0, node.host.1));
-        match down.collect::<Vec<_>>().join(", ") {
+        match self.down_shards().join(", ") {
             down if down.is_empty() => Ok(()),
             down => Err(crate::error::Error::Redis(format!(
-                "a shard is down ({down}), and its keys were left out. Run the command again once it is back"
+                "a shard is down, and its keys were left out: {down}. Run the command again once it is back"
             ))),
         }
     }

@@ -9,7 +9,9 @@ mod batch;
 mod bloom;
 mod checkpoint;
 mod colons;
+mod greeting;
 mod inspect;
+mod kinds;
 mod lease;
 mod scan;
 pub mod scripts;
@@ -18,7 +20,7 @@ mod slots;
 mod topology;
 mod values;
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::OnceLock;
 
 use futures_util::future::join_all;
 use parking_lot::RwLock;
@@ -31,6 +33,7 @@ pub use bloom::{BloomBuild, BloomState};
 pub use checkpoint::{Checkpoint, Record, RuleShapes, Stored};
 pub use colons::ColonSet;
 pub use inspect::{Content, Lifetime};
+pub use kinds::KeyKind;
 pub use lease::{Claim, Lease};
 pub use scan::Scan;
 pub use values::Observed;
@@ -55,7 +58,21 @@ struct Node {
     member: Option<slots::Member>,
     host: address::Host,
     connection: Option<MultiplexedConnection>,
-    is_down: AtomicBool,
+    /// Why it is down, once it is.
+    failure: OnceLock<Error>,
+}
+
+impl Node {
+    fn new(member: Option<slots::Member>, host: address::Host, connection: Result<MultiplexedConnection>) -> Self {
+        match connection {
+            Ok(connection) => Self { member, host, connection: Some(connection), failure: OnceLock::new() },
+            Err(error) => Self { member, host, connection: None, failure: error.into() },
+        }
+    }
+
+    fn is_down(&self) -> bool {
+        self.failure.get().is_some()
+    }
 }
 
 struct Shards {
@@ -160,7 +177,7 @@ impl Cache {
 
     /// No values if the node is a shard that is down.
     async fn exchange(&self, node: usize, commands: impl Iterator<Item = &Cmd>) -> Result<Vec<Value>> {
-        let Node { connection, host: (host, port), is_down, .. } = &self.nodes[node];
+        let Node { connection, host: (host, port), .. } = &self.nodes[node];
         let mut pipeline = redis::pipe();
         for command in commands {
             pipeline.add_command(command.clone());
@@ -180,7 +197,7 @@ impl Cache {
             },
             Err(error) => format!("{host}:{port}: {error}"),
         };
-        is_down.store(true, Ordering::Relaxed);
+        self.nodes[node].failure.get_or_init(|| Error::Redis(failure.clone()));
         if self.nodes.iter().all(Node::is_down) {
             return Err(Error::Redis(failure));
         }

@@ -3,10 +3,11 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use redis::cmd;
+use foldhash::HashSet;
+use redis::{Cmd, cmd};
 use tokio::time::Instant;
 
-use super::{Cache, Order, Reply};
+use super::{Cache, KeyKind, Order, Reply};
 use crate::error::Result;
 
 /// Keys that Redis looks at in one step.
@@ -23,6 +24,8 @@ pub struct Scan<'a> {
     glob: String,
     /// The nodes that are not finished, with their cursors.
     cursors: Vec<(usize, u64)>,
+    /// Where the last step began, and its length.
+    last_step: (Vec<(usize, u64)>, u64),
     /// A moving average.
     trip: Duration,
     rested_at: Instant,
@@ -41,6 +44,7 @@ impl Cache {
             cache: self,
             glob,
             cursors: (0..self.nodes.len()).map(|node| (node, 0)).collect(),
+            last_step: Default::default(),
             trip: Duration::ZERO,
             rested_at: Instant::now(),
             looked_at: 0,
@@ -62,13 +66,13 @@ impl Scan<'_> {
         let count = (self.trip.div_duration_f64(TRIP_PER_KEY) as u64).clamp(*STEP.start(), *STEP.end());
         let began = Instant::now();
         let step = |&(node, cursor): &(usize, u64)| {
-            let command = cmd("SCAN").arg(cursor).arg("MATCH").arg(&self.glob).arg("COUNT").arg(count).take();
-            self.cache.send_to(node, vec![Order { slot: 0, command }])
+            self.cache.send_to(node, vec![Order { slot: 0, command: self.command(cursor, count) }])
         };
         let answers = futures_util::future::try_join_all(self.cursors.iter().map(step)).await?;
         // One slow trip moves it little, so a hiccup is not followed by long steps.
         self.trip = (7 * self.trip + began.elapsed().min(2 * self.trip + TRIP_PER_KEY * 100)) / 8;
         self.looked_at += count * answers.len() as u64;
+        self.last_step = (self.cursors.clone(), count);
         let mut found = Vec::new();
         for ((_, cursor), (_, reply)) in self.cursors.iter_mut().zip(answers.into_iter().flatten()) {
             let keys: Vec<Vec<u8>>;
@@ -77,5 +81,36 @@ impl Scan<'_> {
         }
         self.cursors.retain(|(_, cursor)| *cursor != 0);
         Ok(Some(found))
+    }
+
+    /// What each of these keys from the last step is.
+    pub async fn kinds(&self, keys: &[&[u8]]) -> Result<Vec<KeyKind>> {
+        let mut kinds = self.cache.kinds(keys).await?;
+        if kinds.contains(&KeyKind::Unknown) {
+            let strings = self.strings_of_last_step().await?;
+            for (key, kind) in keys.iter().zip(&mut kinds) {
+                if *kind == KeyKind::Unknown && strings.contains(*key) {
+                    *kind = KeyKind::Ordinary;
+                }
+            }
+        }
+        Ok(kinds)
+    }
+
+    /// For an account that may not use TYPE. The step is made longer, since keys may have been added within it.
+    async fn strings_of_last_step(&self) -> Result<HashSet<Vec<u8>>> {
+        let (cursors, count) = &self.last_step;
+        let mut strings = HashSet::default();
+        for (node, cursor) in cursors {
+            let command = self.command(*cursor, 2 * count).arg("TYPE").arg("string").take();
+            for (_, reply) in self.cache.send_to(*node, vec![Order { slot: 0, command }]).await? {
+                strings.extend(reply.read::<(u64, Vec<Vec<u8>>)>().into_iter().flat_map(|(_, keys)| keys));
+            }
+        }
+        Ok(strings)
+    }
+
+    fn command(&self, cursor: u64, count: u64) -> Cmd {
+        cmd("SCAN").arg(cursor).arg("MATCH").arg(&self.glob).arg("COUNT").arg(count).take()
     }
 }

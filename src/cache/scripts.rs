@@ -11,8 +11,6 @@ pub(super) const CLAIM: &str = script!("claim");
 pub(super) const RELEASE: &str = script!("release");
 pub(super) const IS_ALLOWED: &str = script!("is_allowed");
 pub(super) const BUMP: &str = script!("bump");
-/// Redis 7 and later run this one even when they are full.
-pub(super) const BUMP_WHEN_FULL: &str = concat!("#!lua flags=allow-oom\n", script!("bump"));
 pub(super) const OBSERVE: &str = script!("clock", "observe");
 pub(super) const REFRESH: &str = script!("clock", "refresh");
 pub(super) const WARM: &str = script!("warm");

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use redis::cmd;
+use redis::{RedisResult, cmd};
 
 use super::address::{Address, Host, Login, dial_failure};
 use crate::error::{Error, Result};
@@ -32,24 +32,30 @@ pub async fn find_master(address: &Address, name: &str) -> Result<Master> {
 }
 
 async fn ask(address: &Address, host: &Host, name: &str) -> Result<Master> {
-    let query = async |login: Login| {
-        let mut connection = address.dial(host, &login).await?;
-        cmd("SENTINEL").arg("MASTER").arg(name).query_async::<HashMap<String, String>>(&mut connection).await
+    // SENTINEL MASTER has the epoch, but keeps the old address until every replica has followed a failover.
+    let query = async |login: &Login| {
+        let mut connection = address.dial(host, &host.0, login).await?;
+        let ask = |question| cmd("SENTINEL").arg(question).arg(name).take();
+        let fields: HashMap<String, String> = ask("MASTER").query_async(&mut connection).await?;
+        let host: Host = ask("GET-MASTER-ADDR-BY-NAME").query_async(&mut connection).await?;
+        RedisResult::Ok((fields, host))
     };
-    let answer = match query(Login { password: address.sentinel_password.clone(), ..Login::default() }).await {
-        Err(error) if error.code() == Some("NOAUTH") => query(Login { database: 0, ..address.login.clone() }).await,
+    let answer = match query(&address.sentinel_login).await {
+        Err(error) if error.code() == Some("NOAUTH") => query(&Login { database: 0, ..address.login.clone() }).await,
         answer => answer,
     };
-    let fields = answer.map_err(|error| match error.code() {
+    let (fields, host) = answer.map_err(|error| match error.code() {
         Some("ERR" | "NOPERM") if !error.to_string().contains("max number") => Error::Settings(format!(
             "UNSTALE_REDIS_URL: Sentinel tells of no master \"{name}\". List sentinels, use a name from \
-             SENTINEL MASTERS, and allow SENTINEL MASTER"
+             SENTINEL MASTERS, and allow +sentinel|master +sentinel|get-master-addr-by-name"
         )),
-        _ => dial_failure(error),
+        _ => match dial_failure(error) {
+            Error::Settings(problem) => Error::Settings(format!(
+                "{problem}. This was a sentinel: its own login goes in ?sentinel-username= and sentinel-password="
+            )),
+            error => error,
+        },
     })?;
-    let master = || {
-        let host = (fields.get("ip")?.clone(), fields.get("port")?.parse().ok()?);
-        Some(Master { epoch: fields.get("config-epoch")?.parse().ok()?, host })
-    };
-    master().ok_or(Error::Redis("a sentinel's answer lacks the master's address".into()))
+    let epoch = fields.get("config-epoch").and_then(|epoch| epoch.parse().ok());
+    Ok(Master { epoch: epoch.ok_or(Error::Redis("a sentinel's answer lacks the epoch".into()))?, host })
 }

@@ -27,7 +27,7 @@ pub fn tag_for(wanted: u16) -> u32 {
     TAGS[usize::from(wanted)]
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Member {
     pub id: String,
     /// The address, then the announced host name if there is one. Redirects use either.
@@ -73,9 +73,8 @@ impl Member {
         self.is_primary && !(self.has_failed && self.slots.is_empty())
     }
 
-    /// The host name is preferred, since a certificate lists that.
     pub fn host(&self) -> Host {
-        (self.names.last().cloned().unwrap_or_default(), self.port)
+        (self.names.first().cloned().unwrap_or_default(), self.port)
     }
 }
 
@@ -99,8 +98,9 @@ mod tests {
         let members = Member::list(text, &("seed".into(), 7000));
         assert_eq!(
             members.iter().map(Member::host).collect::<Vec<_>>(),
-            [("seed".into(), 7000), ("two.example".into(), 7001)]
+            [("seed".into(), 7000), ("10.0.0.2".into(), 7001)]
         );
+        assert_eq!(members[1].names, ["10.0.0.2", "two.example"]);
         assert_eq!((&members[0].slots, members[0].is_migrating), (&vec![0..=5, 9..=9], true));
         assert!(!members[1].holds_keys());
     }

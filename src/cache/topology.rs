@@ -3,18 +3,22 @@
 //! A [`Cache`] keeps its nodes and connections for life. Whenever another node comes into play, data may have gone
 //! back in time, so the owner is told to start over from the checkpoint that the new nodes hold.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::{join_all, select_ok};
 use parking_lot::RwLock;
-use redis::aio::MultiplexedConnection;
 use redis::cmd;
 
-use super::address::{Address, Host, Members, dial_failure};
+use super::address::{Address, Host, Members};
+use super::greeting::{Greeting, greet, greet_member};
 use super::sentinel::find_master;
 use super::slots::{Member, SLOTS, tag_for};
 use super::{Cache, Endpoint, Node, Order, Reply, Shards};
 use crate::error::{Error, Result};
+
+/// How long the other hosts of a URL get to show that they are not in the same Cluster.
+const SEED_PATIENCE: Duration = Duration::from_secs(1);
 
 impl Cache {
     /// With `to_write`, a node that is loading or read-only counts as down.
@@ -27,46 +31,46 @@ impl Cache {
         let listed = master.as_ref().map_or(address.hosts.clone(), |master| vec![master.host.clone()]);
         let known =
             Some(endpoint.members.lock().clone()).filter(|known| known.found_through == listed).unwrap_or_default();
-        let try_seed = async |host: &Host| {
-            let greeting = greet(&address, host).await?;
-            // A member's address may since have passed to another Redis.
-            let is_ours = listed.contains(host) || greeting.2.iter().any(|member| known.hosts.contains_key(&member.id));
-            is_ours.then_some(greeting).ok_or(Error::Redis(format!("{}:{} has left the Cluster", host.0, host.1)))
-        };
-        let seeds = listed.iter().chain(known.hosts.values());
-        let ((host, connection, members), _) = select_ok(seeds.map(|host| Box::pin(try_seed(host)))).await?;
-        let node = |member, host, connection: Option<_>| Node {
-            member,
-            host,
-            is_down: AtomicBool::new(connection.is_none()),
-            connection,
-        };
+        let seeds = listed.iter().map(|host| greet(&address, host).boxed_local());
+        let remembered = known.members.iter().map(|member| greet_member(&address, member).boxed_local());
+        let (first, _) = select_ok(seeds.chain(remembered)).await?;
+        if known.members.is_empty() {
+            demand_one_cache(&address, &listed, &first).await?;
+        }
         let mut cache = Self {
             endpoint: endpoint.clone(),
             nodes: Vec::new(),
             shards: None,
             epoch: master.map_or(0, |it| it.epoch),
         };
-        if members.is_empty() {
-            cache.nodes.push(node(None, host, Some(connection)));
+        if first.members.is_empty() {
+            cache.nodes.push(Node::new(None, first.host, Ok(first.connection)));
         } else {
-            let hosts = members.iter().map(|member| (member.id.clone(), member.host())).collect();
-            *endpoint.members.lock() = Members { found_through: listed.clone(), hosts };
+            *endpoint.members.lock() = Members { found_through: listed.clone(), members: first.members.clone() };
             let dial = async |member: Member| {
-                let connection =
-                    if member.has_failed { None } else { address.dial(&member.host(), &address.login).await.ok() };
-                (member.host(), member, connection)
+                let connection = if member.has_failed {
+                    Err(Error::Redis("the Cluster has marked it as failed".into()))
+                } else {
+                    greet_member(&address, &member).await.map(|greeting| greeting.connection)
+                };
+                Node::new(Some(member.clone()), member.host(), connection)
             };
-            let dialled = join_all(members.into_iter().filter(Member::holds_keys).map(dial)).await;
+            cache.nodes = join_all(first.members.into_iter().filter(Member::holds_keys).map(dial)).await;
             let mut owners = vec![0; SLOTS];
-            for (index, (host, member, connection)) in dialled.into_iter().enumerate() {
-                member.slots.iter().cloned().flatten().for_each(|slot| owners[usize::from(slot)] = index as u16);
-                cache.nodes.push(node(Some(member), host, connection));
+            for (index, node) in cache.nodes.iter().enumerate() {
+                for slot in node.member.iter().flat_map(|member| member.slots.iter().cloned().flatten()) {
+                    owners[usize::from(slot)] = index as u16;
+                }
             }
             cache.shards = Some(RwLock::new(Shards { owners, moves: 0, is_migrating: false }));
         }
         if cache.nodes.iter().all(Node::is_down) {
-            return Err(Error::Redis("no shard of the Cluster can be reached".into()));
+            return Err(match cache.nodes.first().and_then(|node| node.failure.get()) {
+                Some(error @ Error::Settings(_)) => error.clone(),
+                _ => {
+                    Error::Redis(format!("no shard of the Cluster can be reached: {}", cache.down_shards().join("; ")))
+                }
+            });
         }
         if to_write {
             let probes = cache
@@ -150,24 +154,28 @@ impl Cache {
     pub fn is_whole(&self) -> bool {
         !self.nodes.iter().any(Node::is_down)
     }
-}
 
-impl Node {
-    pub(super) fn is_down(&self) -> bool {
-        self.is_down.load(Ordering::Relaxed)
+    /// The nodes that are not, each with the reason.
+    pub fn down_shards(&self) -> Vec<String> {
+        let describe = |node: &Node| Some(format!("{}:{} ({})", node.host.0, node.host.1, node.failure.get()?));
+        self.nodes.iter().filter_map(describe).collect()
     }
 }
 
-/// A connection, and the Cluster's members if it is one.
-async fn greet(address: &Address, host: &Host) -> Result<(Host, MultiplexedConnection, Vec<Member>)> {
-    let mut connection = address.dial(host, &address.login).await.map_err(dial_failure)?;
-    let members = match cmd("CLUSTER").arg("NODES").query_async::<String>(&mut connection).await {
-        Ok(text) => Member::list(&text, host),
-        Err(error) if matches!(error.code(), Some("ERR" | "NOPERM")) => Vec::new(),
-        Err(error) => return Err(dial_failure(error)),
+/// Fails unless all of the URL's hosts that answer are one Cluster. Otherwise only one of them would get the deletes.
+async fn demand_one_cache(address: &Address, listed: &[Host], first: &Greeting) -> Result<()> {
+    let is_apart = async |host: &Host| {
+        first.members.is_empty()
+            || matches!(tokio::time::timeout(SEED_PATIENCE, greet(address, host)).await,
+                Ok(Ok(other)) if !other.shares_a_cluster_with(first))
     };
-    if !members.is_empty() && members.iter().all(|member| member.slots.is_empty()) {
-        return Err(Error::Redis(format!("{}:{} knows of no node with slots", host.0, host.1)));
+    let others = listed.iter().filter(|host| **host != first.host);
+    if join_all(others.map(is_apart)).await.contains(&true) {
+        return Err(Error::Settings(
+            "UNSTALE_REDIS_URL lists several hosts that are not one Cluster, and only one would get the deletes. \
+             Run a daemon for each Redis; of a primary and its replicas, name the primary or use redis+sentinel://"
+                .into(),
+        ));
     }
-    Ok((host.clone(), connection, members))
+    Ok(())
 }

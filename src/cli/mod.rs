@@ -3,6 +3,7 @@
 #[macro_use]
 mod output;
 
+mod adopt;
 mod audit;
 mod check;
 mod explain;
@@ -30,6 +31,9 @@ use crate::observe::logging;
 struct Arguments {
     #[command(subcommand)]
     command: Option<Command>,
+    /// Print the keys that would be deleted, and write nothing to Redis
+    #[arg(long, global = true)]
+    dry_run: bool,
 }
 
 #[derive(Subcommand)]
@@ -56,6 +60,8 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Declare the cache right as it is, so that the first start need not sweep it
+    Adopt,
     /// Delete now every key that fits the rules
     Sweep {
         /// Only the rules on these tables
@@ -87,7 +93,12 @@ fn settings_help() -> String {
 }
 
 pub fn main() -> ExitCode {
-    let command = Arguments::parse().command.unwrap_or(Command::Run);
+    let arguments = Arguments::parse();
+    let mut environment = Environment::of_process();
+    if arguments.dry_run {
+        environment.set(&variables::DRY_RUN, "true");
+    }
+    let command = arguments.command.unwrap_or(Command::Run);
     // A task that has panicked must not leave a process that looks alive.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -95,7 +106,7 @@ pub fn main() -> ExitCode {
         std::process::exit(101);
     }));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("the system has epoll");
-    let result = tokio::task::LocalSet::new().block_on(&runtime, execute(command));
+    let result = tokio::task::LocalSet::new().block_on(&runtime, execute(command, environment));
     runtime.shutdown_background();
     result.unwrap_or_else(|error| {
         note!("unstale: {error}");
@@ -103,15 +114,15 @@ pub fn main() -> ExitCode {
     })
 }
 
-async fn execute(command: Command) -> Result<ExitCode> {
-    let environment = Environment::of_process();
+async fn execute(command: Command, environment: Environment) -> Result<ExitCode> {
     let settings = || logging::start(&environment).and_then(|()| Settings::read(&environment));
     let is_well = match command {
         Command::Run => crate::daemon::run(settings()?).await.map(|()| true)?,
         Command::Check { json } => check::run(&environment, json).await,
         Command::Explain { table, values } => explain::run(settings()?, table, &values).await.map(|()| true)?,
         Command::Status { json } => status::run(&environment, json).await?,
-        Command::Sweep { tables } => sweep::run(settings()?, &tables).await.map(|()| true)?,
+        Command::Adopt => adopt::run(settings()?).await.map(|()| true)?,
+        Command::Sweep { tables } => sweep::run(settings()?, &tables).await?,
         Command::Warm(options) => warm::run(settings()?, options).await?,
         Command::Audit(options) => audit::run(settings()?, options).await?,
         Command::Lua { name } => {

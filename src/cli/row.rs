@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::invalidate::{find_keys, printable};
 use crate::mysql::Connection;
 use crate::mysql::schema::quote_table;
-use crate::plan::{Reason, Work, name_value};
+use crate::plan::{Age, Reason, Work, name_value};
 use crate::rules::{Part, Rule, RuleId, TableName, Value, pack, unpack};
 use crate::sql::quote_name;
 
@@ -58,7 +58,7 @@ impl Target {
 /// What a change to a row with these [`Rule::inputs`] asks of Redis, after any lookup.
 pub async fn work_for(mysql: &mut Connection, id: RuleId, rule: &Rule, inputs: &[Value]) -> Result<Work> {
     let mut work = Work::default();
-    work.add_row(id, rule, inputs, Reason::Command);
+    work.add_row(id, rule, inputs, Age::New, Reason::Command);
     if let Some(lookup) = &rule.lookup {
         let mut items = Vec::new();
         std::mem::take(&mut work).keys.each(|_, item| items.push(item.to_vec()));

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::output::{Progress, count};
-use crate::cache::{Cache, ColonSet};
+use crate::cache::{Cache, ColonSet, KeyKind};
 use crate::config::Settings;
 use crate::error::Result;
 use crate::invalidate::Sieve;
-use crate::plan::{Binding, Scope, Sweeps};
-use crate::rules::{RuleId, Rules, Shapes};
+use crate::plan::Sweeps;
+use crate::rules::{RuleId, Shapes};
 
 const MOST_STRAYS: usize = 1000;
 
@@ -37,16 +37,8 @@ pub struct Sample {
 pub struct Fitting {
     pub count: u64,
     pub keys: BTreeSet<Vec<u8>>,
-}
-
-/// Sweeps that are after every key of these rules, even one that is known without a scan.
-pub fn all_keys(rules: &Rules, ids: impl IntoIterator<Item = RuleId>) -> Sweeps {
-    let mut sweeps = Sweeps::default();
-    for rule in ids {
-        let bindings = vec![Binding::Free; rules[rule].key.placeholders.len()];
-        sweeps.add(Scope { rule, bindings, is_narrow: false, spare: None }, [Vec::new()], []);
-    }
-    sweeps
+    /// In a census, the first that a sweep would spare.
+    pub spared: Option<Vec<u8>>,
 }
 
 impl Sample {
@@ -64,9 +56,17 @@ impl Sample {
         let mut open: BTreeSet<_> = wanted.iter().map(|(scope, _)| scope.rule).collect();
         let (mut sample, began) = (Self::default(), Instant::now());
         while let Some(keys) = scan.next().await? {
+            if limits.is_census {
+                let unprotected = keys.iter().map(Vec::as_slice).filter(|key| settings.may_sweep(key));
+                sieve.offer_step(&scan, unprotected).await?;
+                sieve.caught.clear();
+                for (id, key) in sieve.spared.drain(..) {
+                    sample.by_rule.entry(id).or_default().spared.get_or_insert(key);
+                }
+            }
             for key in keys.into_iter().filter(|key| !key.starts_with(b"unstale:")) {
                 sample.seen += 1;
-                sieve.offer(&key);
+                sieve.offer(&key, KeyKind::Ordinary);
                 if sieve.caught.is_empty() && sample.strays.len() < MOST_STRAYS {
                     sample.strays.push(key);
                 }

@@ -36,7 +36,7 @@ impl Servers {
             let chosen = choose(&settings, &schema, tables)?;
             let ids: Vec<_> = chosen.iter().map(|(id, _)| *id).filter(|id| new.binary_search(id).is_ok()).collect();
             let problems = vet::rule_problems(&settings, &mut mysql, &schema, &ids).await?;
-            if problems.is_empty() { Ok(chosen) } else { Err(Error::Settings(problems.join("\n"))) }
+            Error::unless_empty(problems).map(|()| chosen)
         };
         let chosen = vetted.await;
         mysql.close().await;

@@ -12,7 +12,8 @@ use crate::plan::{Reason, Work};
 
 const MOST_RULES_NAMED: usize = 10;
 
-pub async fn run(settings: Settings, tables: &[String]) -> Result<()> {
+/// Whether it spared no key.
+pub async fn run(settings: Settings, tables: &[String]) -> Result<bool> {
     let Servers { invalidator, chosen, .. } = Servers::connect(settings, tables, true).await?;
     let (settings, began) = (&invalidator.settings, Instant::now());
     let mut work = Work::default();
@@ -36,7 +37,11 @@ pub async fn run(settings: Settings, tables: &[String]) -> Result<()> {
     } else {
         say!("Swept {} in {:.1} s.", count(swept, "key"), began.elapsed().as_secs_f64());
     }
-    Ok(())
+    let spared = &invalidator.survey.lock().spared;
+    if !spared.is_empty() {
+        note!("It spared keys of {} that may be no cache. `unstale check` names them.", count(spared.len(), "rule"));
+    }
+    Ok(spared.is_empty())
 }
 
 /// The daemon makes up later for deletes that did not land. A command has no later, so it fails.

@@ -38,6 +38,7 @@ pub struct Settings {
     pub name: String,
     pub listen: SocketAddr,
     pub sweep_rate: u32,
+    pub max_threads_running: u64,
     pub protect: KeyGlobs,
     pub dry_run: bool,
 }
@@ -54,7 +55,7 @@ impl Settings {
     pub fn read_what_works(environment: &Environment) -> (Self, Vec<String>) {
         use variables::*;
 
-        let mut problems = Problems::default();
+        let mut problems = Problems(environment.misspellings());
         let mysql = environment
             .source(&MYSQL_URL)
             .and_then(|source| mysql::Endpoint::new(move || source.parse(required(mysql::Address::parse))));
@@ -68,6 +69,10 @@ impl Settings {
         let rate = |text: &str| {
             let rate = text.parse().ok().filter(|rate| *rate > 0);
             rate.ok_or(format!("\"{text}\" is no rate. Give a whole number of keys per second, such as 20000"))
+        };
+        let threads = |text: &str| {
+            let threads = text.parse().ok().filter(|threads| *threads > 0);
+            threads.ok_or(format!("\"{text}\" is no number of threads. Give a whole number, such as 25"))
         };
         let settings = Self {
             rules: problems.or_default(environment.parse(&RULES, required(|json| Rules::parse(json, database)))).into(),
@@ -84,6 +89,7 @@ impl Settings {
                 .or_default(environment.parse(&NAME, |name| Ok(if name.is_empty() { own_name } else { name.into() }))),
             listen: problems.or_else(listen(environment), |_| (Ipv4Addr::LOCALHOST, 0).into()),
             sweep_rate: problems.or_else(environment.parse(&SWEEP_RATE, rate), |_| 1),
+            max_threads_running: problems.or_default(environment.parse(&MAX_THREADS_RUNNING, threads)),
             protect: problems.or_default(environment.parse(&PROTECT, |text| KeyGlobs::parse(list(text)))),
             dry_run: problems.or_default(environment.parse(&DRY_RUN, switch)),
             mysql,
@@ -91,9 +97,12 @@ impl Settings {
         };
         (settings, problems.0)
     }
+
+    pub fn may_sweep(&self, key: &[u8]) -> bool {
+        !key.starts_with(b"unstale:") && !self.protect.matches(key)
+    }
 }
 
-#[derive(Default)]
 struct Problems(Vec<String>);
 
 impl Problems {
@@ -213,7 +222,14 @@ mod tests {
             ("SECOND_DELETE_AFTER", "1"),
             ("SECOND_DELETE_AFTER", ","),
             ("START_FROM", "yesterday"),
+            ("REDIS_URL", "redis://u:1?s3cret@cache"),
+            ("REDIS_URL", "redis://u:1?s3cret=x@cache"),
             ("SWEEP_RATE", "0"),
+            ("MAX_THREADS_RUNNING", "many"),
+            ("DRYRUN", "true"),
+            ("dry_run", "true"),
+            ("PROTECTED", "a:*"),
+            ("PROTECT_FILES", "a"),
             ("LISTEN", "9917"),
             ("DRY_RUN", "perhaps"),
         ] {
@@ -223,12 +239,12 @@ mod tests {
     }
 
     #[test]
-    fn an_unknown_name_gets_the_nearest_real_one() {
-        let environment =
-            Environment::new([("UNSTALE_DRYRUN".into(), "1".into()), ("UNSTALE_LOG_FILE".into(), "a".into())]);
-        assert_eq!(
-            environment.strangers(),
-            ["UNSTALE_DRYRUN is no setting and is ignored. Did you mean UNSTALE_DRY_RUN?"]
+    fn an_unknown_name_that_is_far_from_any_setting_only_warns() {
+        let names = ["UNSTALE_PORT", "UNSTALE_LOG_FILE", "UNSTALE_DRY_RUN_NOW"];
+        let environment = Environment::new(names.map(|name| (name.into(), "1".into())));
+        assert_eq!((environment.misspellings().len(), environment.strangers().len()), (0, 2));
+        assert!(
+            environment.strangers()[0].starts_with("UNSTALE_DRY_RUN_NOW is no setting and is ignored. Did you mean")
         );
     }
 }

@@ -8,6 +8,8 @@ use super::variables::{self, Variable};
 use crate::error::{Error, Result, did_you_mean};
 
 const LARGEST: usize = 4 << 20;
+/// An unknown name that is this near to a setting's is a typing mistake.
+const MOST_EDITS: usize = 2;
 
 /// The `UNSTALE_*` variables that are set and not empty.
 pub struct Environment(BTreeMap<String, String>);
@@ -22,9 +24,15 @@ impl Environment {
         Self(
             variables
                 .into_iter()
-                .filter(|(name, value)| name.starts_with("UNSTALE_") && !value.trim().is_empty())
+                .filter(|(name, value)| name.to_uppercase().starts_with("UNSTALE_") && !value.trim().is_empty())
                 .collect(),
         )
+    }
+
+    /// For a flag on the command line, which overrules the variable.
+    pub fn set(&mut self, variable: &Variable, value: &str) {
+        self.0.remove(&format!("{}_FILE", variable.name));
+        self.0.insert(variable.name.into(), value.into());
     }
 
     pub fn source(&self, variable: &Variable) -> Result<Source> {
@@ -40,13 +48,33 @@ impl Environment {
         self.source(variable)?.parse(parse)
     }
 
-    /// A warning for each name that is no setting. Kubernetes injects such names, so they are not refused.
-    pub fn strangers(&self) -> Vec<String> {
-        let known = || variables::ALL.iter().map(|variable| variable.name);
-        let is_known = |name: &str| known().any(|known| known == name.strip_suffix("_FILE").unwrap_or(name));
-        let strangers = self.0.keys().filter(|name| !is_known(name));
-        strangers.map(|name| format!("{name} is no setting and is ignored{}", did_you_mean(name, known()))).collect()
+    /// A problem for each name that is nearly a setting's. To go on without it could delete what it was to protect.
+    pub fn misspellings(&self) -> Vec<String> {
+        let problem = |name: &String| Some(format!("{name} is no setting. Rename it to {}, or unset it", meant(name)?));
+        self.unknown_names().filter_map(problem).collect()
     }
+
+    /// A warning for each other name that is no setting. Kubernetes injects such names, so they are not refused.
+    pub fn strangers(&self) -> Vec<String> {
+        let strangers = self.unknown_names().filter(|name| meant(name).is_none());
+        strangers
+            .map(|name| format!("{name} is no setting and is ignored{}", did_you_mean(name, known_names())))
+            .collect()
+    }
+
+    fn unknown_names(&self) -> impl Iterator<Item = &String> {
+        self.0.keys().filter(|name| known_names().all(|known| known != **name))
+    }
+}
+
+fn known_names() -> impl Iterator<Item = String> {
+    variables::ALL.iter().flat_map(|variable| [variable.name.to_owned(), format!("{}_FILE", variable.name)])
+}
+
+/// The setting that `name` is a misspelling of.
+fn meant(name: &str) -> Option<String> {
+    let edits = |known: &String| strsim::damerau_levenshtein(&name.to_uppercase(), known);
+    known_names().min_by_key(edits).filter(|nearest| edits(nearest) <= MOST_EDITS)
 }
 
 /// Reads its file anew at each use, so that credentials can rotate.

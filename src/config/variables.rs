@@ -23,9 +23,10 @@ variables! {
     MYSQL_REPLICA_URLS, None, "Comma-separated read replicas that the cache is filled from. The delay also counts from when each has the change";
     LOSSLESS_FAILOVER, Some("false"), "A promoted MySQL always has every commit that readers saw, so a failover needs no sweep";
     IGNORE_STATEMENTS_ON, Some("mysql.*,percona.*"), "Tables whose statement-format writes are passed over";
-    NAME, None, "Names the checkpoint; by default the MySQL URL's `host:port/database`. Daemons with the same name and rules stand by for each other";
+    NAME, None, "Names the checkpoint; by default the MySQL URL's `host:port/database`. Daemons with the same name, rules and MySQL server stand by for each other";
     LISTEN, Some("127.0.0.1:9917"), "The HTTP address";
     SWEEP_RATE, Some("20000"), "The most keys that sweeps delete per second";
+    MAX_THREADS_RUNNING, Some("25"), "While MySQL's `Threads_running` is above this, sweeps slow to a twentieth of their rate";
     PROTECT, None, "Comma-separated globs of keys never to delete";
     DRY_RUN, Some("false"), "Print on stdout the keys that it would delete, and write nothing to Redis";
     LOG, Some("info"), "A log level, or a `tracing` filter";

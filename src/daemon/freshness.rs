@@ -11,7 +11,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::error::{Error, Result};
-use crate::mysql::{Connection, Endpoint, Head, Point, SILENT_REPLICA};
+use crate::mysql::{Connection, Endpoint, Head, Point, SILENT_REPLICA, UnloggedReplication};
 use crate::observe::Pulse;
 use crate::patience::Backoff;
 
@@ -30,8 +30,8 @@ pub struct Freshness {
     /// Heads that the progress had not reached, oldest first.
     unmet: Mutex<VecDeque<(Instant, Point)>>,
     pub failure: Mutex<Option<String>>,
-    /// The server, while it is a replica that does not log what it applies.
-    silent: Mutex<Option<Arc<str>>>,
+    /// The server's id and its replication, if it does not log what it applies.
+    replication: Mutex<Option<(Arc<str>, UnloggedReplication)>>,
     has_gap: AtomicBool,
     began: Instant,
 }
@@ -45,7 +45,7 @@ impl Default for Freshness {
             wanted: Notify::new(),
             unmet: Mutex::default(),
             failure: Mutex::new(Some("MySQL has not answered yet".into())),
-            silent: Mutex::default(),
+            replication: Mutex::default(),
             has_gap: AtomicBool::new(false),
             began: Instant::now(),
         }
@@ -62,7 +62,7 @@ impl Freshness {
                 let connection = self.connect(endpoint).await.ok();
                 failures = if connection.is_some() { 0 } else { failures + 1 };
                 // Whoever refuses twice may be a new primary, so the old connection is dropped even without a new one.
-                if failures != 1 || self.silent.lock().is_some() {
+                if failures != 1 || self.is_replicating() {
                     let _ = fresh.try_send(connection);
                 }
             }
@@ -93,16 +93,43 @@ impl Freshness {
 
     async fn connect(&self, endpoint: &Endpoint) -> Result<Connection> {
         let mut connection = Connection::open(endpoint).await?;
+        connection.demand_binlog_files().await?;
         // A primary that is demoted in place keeps a stream alive, and empty.
-        if connection.is_silent_replica().await? {
-            *self.silent.lock() = Some(connection.server.id.clone());
+        let now =
+            connection.unlogged_replication().await.map_err(|error| endpoint.explain(error, "REPLICATION CLIENT"))?;
+        let server = connection.server.id.clone();
+        let before = std::mem::replace(&mut *self.replication.lock(), now.clone().map(|now| (server.clone(), now)));
+        if self.is_replicating() {
             connection.close().await;
             return Err(Error::mysql(SILENT_REPLICA));
         }
-        if self.silent.lock().take().is_some_and(|id| id == connection.server.id) {
+        if before
+            .is_some_and(|(id, before)| id == server && UnloggedReplication::has_applied(&before.mark(), now.as_ref()))
+        {
             self.has_gap.store(true, Ordering::Relaxed);
         }
         Ok(connection)
+    }
+
+    fn is_replicating(&self) -> bool {
+        self.replication.lock().as_ref().is_some_and(|(_, replication)| replication.is_running)
+    }
+
+    /// For the checkpoint, so that the next start sees a gap that this daemon has not swept for.
+    pub fn replication_mark(&self) -> Option<String> {
+        if self.has_gap.load(Ordering::Relaxed) {
+            return Some(UnloggedReplication::RUNNING.into());
+        }
+        self.replication.lock().as_ref().map(|(_, replication)| replication.mark())
+    }
+
+    /// The [`crate::mysql::Server::instance`] at the address, if it has answered lately.
+    pub fn server(&self) -> Option<Arc<str>> {
+        self.heads
+            .borrow()
+            .as_ref()
+            .filter(|head| head.asked.elapsed() < 4 * PROBE_EVERY)
+            .map(|head| head.instance.clone())
     }
 
     /// Whether the server has applied changes without logging them, since this was last asked.

@@ -6,9 +6,11 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::session::Session;
-use crate::cache::{Checkpoint, Claim, Lease};
+use crate::cache::{Checkpoint, Claim, Lease, Record};
 use crate::error::{Error, Result};
+use crate::mysql::schema::Signatures;
 use crate::observe::Pulse;
+use crate::plan::encode_signatures;
 
 pub const TICK: Duration = Duration::from_secs(1);
 /// A standby calls four times in a tick.
@@ -22,14 +24,14 @@ pub struct Keeper<'a> {
     session: Arc<Session>,
     lease: &'a Lease,
     checkpoint: Checkpoint,
-    /// The survey's version that the checkpoint has.
-    version: Option<u64>,
+    /// The survey's version and the signatures that the checkpoint has.
+    described: Option<(u64, Arc<Signatures>)>,
     standby_called_at: Option<Instant>,
 }
 
 impl<'a> Keeper<'a> {
     pub fn new(session: Arc<Session>, lease: &'a Lease, checkpoint: Checkpoint) -> Self {
-        Self { session, lease, checkpoint, version: None, standby_called_at: None }
+        Self { session, lease, checkpoint, described: None, standby_called_at: None }
     }
 
     /// Returns when another daemon holds the lease, or after `stop` has come.
@@ -68,38 +70,42 @@ impl<'a> Keeper<'a> {
 
     /// Whether the lease is still ours.
     async fn renew(&mut self) -> Result<bool> {
-        let progress = serde_json::to_string(&*self.session.watch.freshness.progress.borrow()).unwrap_or_default();
-        let claim = self.lease.claim(&self.session.invalidator.cache, &progress).await?;
+        let freshness = &self.session.watch.freshness;
+        let progress = serde_json::to_string(&*freshness.progress.borrow()).unwrap_or_default();
+        let claim = self.lease.claim(&self.session.invalidator.cache, &progress, freshness.server().as_deref()).await?;
         if claim == (Claim::Ours { standby_called: true }) {
             self.standby_called_at = Some(Instant::now());
         }
-        Ok(claim != Claim::Taken)
+        Ok(!claim.is_taken())
     }
 
     async fn save(&mut self) -> Result<()> {
         let (session, invalidator) = (&self.session, &self.session.invalidator);
         let (cache, rules) = (&invalidator.cache, &invalidator.settings.rules);
         // All of this is read at one moment: no other task runs in between.
-        let (position, mut owed) = {
-            let ledger = session.ledger.lock();
-            let (position, ids) = ledger.checkpoint(Instant::now());
-            let ids = ids.into_iter().chain(invalidator.deferred().into_iter().map(|(id, _)| id));
-            (position.clone(), ids.map(|id| rules[id].fingerprint.clone()).collect::<Vec<_>>())
-        };
-        owed.sort_unstable();
-        owed.dedup();
-        {
-            let survey = invalidator.survey.lock();
-            if self.version.replace(survey.version) != Some(survey.version) {
-                self.checkpoint.describe(
-                    rules.iter().map(|rule| rule.fingerprint.clone()).zip(survey.shapes.iter().cloned()).collect(),
-                );
+        let record = {
+            let (ledger, survey) = (session.ledger.lock(), invalidator.survey.lock());
+            let (position, owed) = ledger.checkpoint(Instant::now());
+            let deferred = invalidator.deferred().into_iter().map(|(id, _)| id);
+            let signatures = session.signatures.lock().clone();
+            let is_described =
+                |(version, stored): &(u64, Arc<_>)| *version == survey.version && Arc::ptr_eq(stored, &signatures);
+            if !self.described.as_ref().is_some_and(is_described) {
+                self.checkpoint.describe(survey.shapes_by_fingerprint(rules), encode_signatures(&signatures));
+                self.described = Some((survey.version, signatures));
             }
-        }
+            // What ends a blind spot is mostly a restart, which this daemon may not see.
+            let owed = rules.fingerprints(owed.into_iter().chain(deferred).chain(survey.blind()));
+            Record {
+                gentle: rules.fingerprints(invalidator.gentle_rules()),
+                spared: rules.fingerprints(survey.spared.iter().copied()),
+                replicated: session.watch.freshness.replication_mark(),
+                ..Record::new(position.clone(), owed)
+            }
+        };
         // Deletes for a shard that is down were dropped, so the checkpoint must stay before them.
-        let is_saved = cache.is_whole()
-            && invalidator.colons.save(cache).await?
-            && self.checkpoint.write(cache, position, owed).await?;
+        let is_saved =
+            cache.is_whole() && invalidator.colons.save(cache).await? && self.checkpoint.write(cache, &record).await?;
         let mut state = session.watch.state.lock();
         if is_saved {
             (state.has_checkpoint, state.checkpoint_at) = (true, Instant::now());

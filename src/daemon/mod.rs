@@ -10,7 +10,8 @@ mod review;
 mod session;
 mod standby;
 mod start;
-mod stream;
+pub mod stream;
+mod table_check;
 pub mod vet;
 mod watch;
 
@@ -39,6 +40,8 @@ const LONGEST_STOP: Duration = Duration::from_secs(8);
 struct Daemon {
     settings: Arc<Settings>,
     watch: Arc<Watch>,
+    /// That of the checkpoint and the lease: `UNSTALE_NAME`, unless a daemon of another MySQL server has that.
+    name: String,
     lease: Lease,
     stopping: Sender<bool>,
     /// The rules have been accepted and had a checkpoint. If Redis has none now, it has been lost.
@@ -56,12 +59,17 @@ pub async fn run(settings: Settings) -> Result<()> {
     let http = observe::serve(settings.listen, watch.clone())?;
     let listen = |kind| signal(kind).map_err(|error| Error::Settings(format!("cannot listen for signals: {error}")));
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let mut hangup = listen(SignalKind::hangup())?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), name = settings.name, rules = settings.rules.len(), listen = %settings.listen, "starting");
+    if settings.dry_run {
+        tracing::warn!("this is a dry run: nothing is deleted, so the cache goes stale unless something else keeps it");
+    }
 
     let (lease, stopping) = (Lease::new(&settings.name, &settings.rules.fingerprint()), Sender::new(false));
     let mut daemon = Daemon {
         settings: settings.clone(),
         watch: watch.clone(),
+        name: settings.name.clone(),
         lease,
         stopping: stopping.clone(),
         has_run: false,
@@ -70,6 +78,11 @@ pub async fn run(settings: Settings) -> Result<()> {
     };
     tokio::task::spawn_local(http);
     tokio::task::spawn_local(async move { watch.freshness.follow(&settings.mysql).await });
+    tokio::task::spawn_local(async move {
+        while hangup.recv().await.is_some() {
+            tracing::warn!("SIGHUP is ignored. To take up new rules or settings, restart the daemon");
+        }
+    });
     let signalled = async {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -134,25 +147,57 @@ impl Daemon {
             self.watch.state.lock().redis_failure = Some(error.to_string());
         })?;
         self.watch.state.lock().redis_failure = None;
-        if !self.settings.dry_run && self.lease.claim(&cache, "null").await? == Claim::Taken {
-            self.stand_by(&cache).await?;
+        for shard in cache.down_shards() {
+            tracing::warn!("going on without the shard at {shard}");
+        }
+        while !self.settings.dry_run && self.claim(&cache).await?.is_taken() {
+            if self.stand_by(&cache).await? == standby::End::TookOver {
+                break;
+            }
         }
         self.watch.state.lock().is_standby = false;
         Ok(Arc::new(cache))
+    }
+
+    /// For when there is no progress to tell.
+    async fn claim(&self, cache: &Cache) -> Result<Claim> {
+        self.lease.claim(cache, "null", self.watch.freshness.server().as_deref()).await
+    }
+
+    fn rename(&mut self, name: String) {
+        self.lease = Lease::new(&name, &self.settings.rules.fingerprint());
+        self.name = name;
+        // The checkpoint under the other name has been passed meanwhile, or lost.
+        self.has_run = true;
+    }
+
+    /// Returns once the daemon that has `UNSTALE_NAME` reads our server after all, as it does when a failover is over.
+    async fn until_names_agree(&self, cache: &Cache) -> Result<()> {
+        if self.name == self.settings.name {
+            return std::future::pending().await;
+        }
+        let lease = Lease::new(&self.settings.name, &self.settings.rules.fingerprint());
+        loop {
+            sleep(keeper::TICK).await;
+            let theirs = lease.server(cache).await?;
+            if theirs.is_some() && theirs.as_deref() == self.watch.freshness.server().as_deref() {
+                return Ok(());
+            }
+        }
     }
 
     /// A start can take longer than the lease lasts. Returns if another daemon has it.
     async fn hold_lease(&self, cache: &Cache) -> Result<()> {
         loop {
             sleep(keeper::TICK).await;
-            if self.lease.claim(cache, "null").await? == Claim::Taken {
+            if self.claim(cache).await?.is_taken() {
                 return Ok(());
             }
         }
     }
 
     async fn be_active(&mut self, cache: Arc<Cache>) -> Result<()> {
-        let mut checkpoint = Checkpoint::new(&self.settings.name, &self.settings.rules.fingerprint());
+        let mut checkpoint = Checkpoint::new(&self.name, &self.settings.rules.fingerprint());
         let mut running = tokio::select! {
             running = self.start(cache.clone(), &mut checkpoint) => running?,
             lost = self.hold_lease(&cache), if !self.settings.dry_run => return lost,
@@ -160,10 +205,14 @@ impl Daemon {
         };
         (self.has_run, self.has_streamed) = (true, true);
         let keeper = Keeper::new(running.session.clone(), &self.lease, checkpoint);
-        let result = tokio::select! {
-            result = self.keep(keeper, running.reader.clone()) => result,
-            result = running.failure() => result,
+        let (result, names_agree) = tokio::select! {
+            result = self.keep(keeper, running.reader.clone()) => (result, false),
+            result = running.failure() => (result, false),
+            result = self.until_names_agree(&cache) => (result.clone(), result.is_ok()),
         };
+        if names_agree {
+            self.rename(self.settings.name.clone());
+        }
         self.shapes = running.session.invalidator.survey.lock().shapes.iter().cloned().enumerate().collect();
         running.tasks.shutdown().await;
         result

@@ -10,10 +10,11 @@ use tokio::time::{Instant, sleep};
 use super::ledger::Tip;
 use super::session::Session;
 use super::stream::{Join, Start, Stream};
+use super::table_check::TableCheck;
 use crate::config::Settings;
-use crate::error::{Error, Result};
+use crate::error::{Error, MOST_PROBLEMS_SHOWN, Result};
 use crate::mysql::binlog::{Binlog, Cursor, Event};
-use crate::mysql::schema::Tables;
+use crate::mysql::schema::{BlindSpot, Tables};
 use crate::mysql::{Connection, Head, Point};
 use crate::observe::{METRICS, Pulse, RowCounters};
 use crate::patience::{Backoff, SILENCE};
@@ -30,6 +31,7 @@ pub struct Reader {
     mysql: Connection,
     cursor: Cursor,
     planner: Planner,
+    table_check: TableCheck,
     /// The end of the log on connecting, and when last asked.
     first_head: Head,
     head: Head,
@@ -47,6 +49,7 @@ impl Reader {
             settings,
             mysql,
             cursor,
+            table_check: TableCheck::new(&planner),
             planner,
             first_head: head.clone(),
             head,
@@ -101,6 +104,7 @@ impl Reader {
 
     async fn reconnect(&mut self, session: &Session, gives_up: bool) -> Result<Binlog> {
         self.mysql = Connection::open(&self.settings.mysql).await?;
+        self.mysql.demand_binlog_files().await?;
         let head = self.mysql.head().await?;
         let start =
             if gives_up { Start::Present(Some(Reason::LostLog)) } else { Start::At(self.cursor.clone().into()) };
@@ -108,7 +112,10 @@ impl Reader {
         if join != Join::SameLog {
             let tables = self.planner.schema.read_all(&mut self.mysql, &self.settings.rules).await?;
             self.take_up(session, tables);
+            self.planner.trust_schema();
+            *session.signatures.lock() = self.planner.known.signatures.clone();
         }
+        self.table_check = TableCheck::RestingUntil(Instant::now());
         (self.cursor, self.first_head, self.head) = (cursor, head.clone(), head);
         self.planner.resume(self.mysql.server.mariadb);
         *session.invalidator.queries.server.lock() = Some(self.mysql.server.clone());
@@ -143,6 +150,7 @@ impl Reader {
                         if !self.planner.work.is_empty() {
                             self.flush(session).await;
                         }
+                        self.check_tables(session).await?;
                     }
                     filled = binlog.fill() => break filled?,
                     () = &mut silence => return Err(Error::mysql("the binlog stream has gone silent")),
@@ -158,8 +166,9 @@ impl Reader {
                 Event::Quiet => continue,
                 Event::TableMap { id, body } => {
                     // The schema may have been changed outside the log.
-                    if let Some(misfit) = self.planner.table_map(id, body) {
-                        self.reload(session, Some(&misfit)).await?;
+                    if let Some(in_doubt) = self.planner.table_map(id, body) {
+                        self.reload(session, Some(&in_doubt)).await?;
+                        self.table_check.hurry();
                     }
                     continue;
                 }
@@ -174,6 +183,7 @@ impl Reader {
                         self.planner.conclude(upheaval);
                     }
                 }
+                Event::ServerStart => self.planner.server_start(),
                 Event::Xa(step) => self.planner.xa(step),
                 Event::Unknown(kind) => {
                     tracing::warn!(kind, position = %self.cursor.boundary(), "an event is not understood");
@@ -199,8 +209,30 @@ impl Reader {
         METRICS.count_sweeps(work.sweeps.reasons);
         self.cursor.learn(&self.head);
         self.flushed_at = Instant::now();
+        session.signatures.lock().clone_from(&self.planner.known.signatures);
         session.update(|ledger| ledger.admit(work, self.tip(), self.flushed_at));
         session.when(&self.pulse, |ledger, now| if ledger.make_room(rules, now) { Ok(()) } else { Err(None) }).await;
+    }
+
+    /// Sweeps the tables that have changed outside the log.
+    async fn check_tables(&mut self, session: &Session) -> Result<()> {
+        let read = self.cursor.boundary();
+        let Some(observation) = self.table_check.poll(&self.settings, &mut self.planner, &read) else { return Ok(()) };
+        let changed = self.planner.known.unexplained(&observation, &self.planner.schema);
+        let unreadable =
+            self.planner.schema.tables().filter(|(_, it)| matches!(it.blind_spot, Some(BlindSpot::Unreadable(_))));
+        let outdated: BTreeSet<_> = unreadable.map(|(name, _)| name).chain(&changed).cloned().collect();
+        if !outdated.is_empty() {
+            self.reload(session, Some(&outdated)).await?;
+            let (ids, sweeps) = self.planner.sweeps_for_unlogged_ddl(&changed);
+            if let Some(table) = changed.first().filter(|_| !ids.is_empty()) {
+                tracing::warn!(%table, tables = changed.len(), "a table has changed outside the binlog");
+            }
+            session.owe_work(ids, sweeps);
+        }
+        self.planner.known.accept(observation, &changed, &self.planner.schema);
+        session.signatures.lock().clone_from(&self.planner.known.signatures);
+        Ok(())
     }
 
     /// Reads these tables again, or all.
@@ -218,11 +250,28 @@ impl Reader {
     fn take_up(&mut self, session: &Session, tables: Tables) {
         let names: Vec<_> = tables.keys().cloned().collect();
         self.planner.update(tables);
-        let (rules, mut survey) = (&self.settings.rules, session.invalidator.survey.lock());
-        let broken: BTreeSet<_> = survey.broken().collect();
-        names.iter().for_each(|name| survey.take_up(name, rules, &self.planner.schema));
-        for id in survey.broken().filter(|id| !broken.contains(id)) {
+        let (rules, schema) = (&self.settings.rules, &self.planner.schema);
+        let mut survey = session.invalidator.survey.lock();
+        let incomplete: BTreeSet<_> = survey.incomplete().collect();
+        let mut once_blind: BTreeSet<_> = survey.blind().collect();
+        for name in schema.with_descendants(names) {
+            survey.take_up(&name, rules, schema);
+            let mut ids = rules.on(&name, schema.case).into_iter();
+            if let Some((table, blind_spot)) =
+                schema.blind_spot(&name).filter(|_| ids.any(|id| !once_blind.contains(&id)))
+            {
+                tracing::error!("keys of {name} can go stale, since {table} {blind_spot}");
+            }
+        }
+        for id in survey.incomplete().filter(|id| !incomplete.contains(id)).take(MOST_PROBLEMS_SHOWN) {
             tracing::warn!(rule = %rules[id], "a rule has lost its table or a column, and now sweeps where it cannot tell a key");
+        }
+        for id in survey.blind() {
+            once_blind.remove(&id);
+        }
+        drop(survey);
+        if !once_blind.is_empty() {
+            session.owe(once_blind.into_iter().collect(), Reason::LostLog);
         }
         self.reshaped_at = Some(Instant::now());
     }

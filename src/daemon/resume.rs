@@ -1,9 +1,12 @@
 //! Works out from the records in Redis where to start, and which rules need a sweep first.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::cache::Stored;
 use crate::mysql::Position;
+use crate::mysql::schema::{Signature, Signatures};
+use crate::plan::decode_signatures;
 use crate::rules::{Rule, RuleId, Rules, Shapes};
 
 /// A rule that last ran this much longer ago than the others is swept, which is quicker than a replay for all.
@@ -17,6 +20,16 @@ pub struct Resume {
     /// Known rules that reading on from `from` would not make good.
     pub owed: Vec<RuleId>,
     pub shapes: Vec<(RuleId, Shapes)>,
+    /// Rules whose gentle sweep had not finished.
+    pub gentle: BTreeSet<RuleId>,
+    /// Rules whose sweep had spared a key.
+    pub spared: BTreeSet<RuleId>,
+    /// What each record says of the server's unlogged replication.
+    pub replicated: BTreeSet<String>,
+    /// The tables as the records know them, if they all do.
+    pub signatures: Option<Signatures>,
+    /// Whether some node has no checkpoint under this name at all.
+    pub is_missing: bool,
 }
 
 impl Resume {
@@ -35,8 +48,10 @@ impl Resume {
         let all = nodes.iter().flat_map(|records| rules.iter().filter_map(|rule| latest(records, rule)));
         let mut resume = Self {
             from: all.max_by_key(|it| it.record.written).map(|it| it.record.position.clone()),
+            is_missing: nodes.iter().any(Vec::is_empty),
             ..Self::default()
         };
+        let mut used = Vec::<&Stored<Position>>::new();
         for (id, rule) in rules.iter().enumerate() {
             let found: Vec<_> = nodes.iter().map(|records| latest(records, rule)).collect();
             if found.iter().all(Option::is_none) {
@@ -45,11 +60,20 @@ impl Resume {
             }
             let mut is_owed = false;
             for (stored, newest) in found.into_iter().zip(&newest) {
-                let (Some(Stored { record, rules }), Some(from), Some(newest)) = (stored, &mut resume.from, newest)
-                else {
+                let (Some(stored), Some(from), Some(newest)) = (stored, &mut resume.from, newest) else {
                     is_owed = true;
                     continue;
                 };
+                let Stored { record, rules, .. } = stored;
+                if !used.iter().any(|other| std::ptr::eq(*other, stored)) {
+                    used.push(stored);
+                }
+                if record.gentle.binary_search(&rule.fingerprint).is_ok() {
+                    resume.gentle.insert(id);
+                }
+                if record.spared.binary_search(&rule.fingerprint).is_ok() {
+                    resume.spared.insert(id);
+                }
                 resume.shapes.push((id, rules[&rule.fingerprint].clone()));
                 let is_near = Duration::from_millis(newest - record.written) <= TOO_FAR_BEHIND;
                 let order = record.position.point.partial_cmp(&from.point).filter(|_| is_near);
@@ -65,8 +89,27 @@ impl Resume {
             }
             resume.owed.extend(is_owed.then_some(id));
         }
+        // The rules of a record from another server are owed a sweep anyway.
+        used.retain(|stored| {
+            resume.from.as_ref().is_some_and(|from| from.point.server == stored.record.position.point.server)
+        });
+        resume.replicated = used.iter().filter_map(|stored| stored.record.replicated.clone()).collect();
+        let signatures: Option<Vec<_>> = used.iter().map(|stored| decode_signatures(stored.tables.as_ref()?)).collect();
+        resume.signatures = signatures.and_then(|all| all.into_iter().reduce(merge_signatures));
         resume
     }
+}
+
+/// A table on which two records disagree gets a signature that no table has, unless the log then explains it.
+fn merge_signatures(mut all: Signatures, more: Signatures) -> Signatures {
+    for (name, signature) in more {
+        let known = all.entry(name).or_insert(signature);
+        if *known != signature {
+            let columns = if known.columns == signature.columns { known.columns } else { 0 };
+            *known = Signature { created: u64::MAX, columns, ..signature };
+        }
+    }
+    all
 }
 
 #[cfg(test)]
@@ -84,10 +127,10 @@ mod tests {
             let point = Point { server: server.into(), file: "log.1".into(), offset };
             Stored {
                 record: Record {
-                    position: Position { point, created: None, gtids: None },
-                    owed: Vec::new(),
                     written: minute * 60_000,
+                    ..Record::new(Position { point, created: None, gtids: None }, Vec::new())
                 },
+                tables: None,
                 rules: ids.iter().map(|id| (rules[*id].fingerprint.clone(), Vec::new())).collect(),
             }
         };

@@ -13,6 +13,7 @@ use super::Watch;
 use super::ledger::{Kind, Ledger, Round, Wait};
 use crate::error::Result;
 use crate::invalidate::{Invalidator, Origin};
+use crate::mysql::schema::Signatures;
 use crate::observe::{METRICS, Pulse};
 use crate::plan::{Reason, Work};
 use crate::rules::RuleId;
@@ -28,12 +29,25 @@ pub struct Session {
     pub invalidator: Arc<Invalidator>,
     pub ledger: Mutex<Ledger>,
     pub watch: Arc<Watch>,
+    /// Those of the tables, for the checkpoint.
+    pub signatures: Mutex<Arc<Signatures>>,
     changed: Notify,
 }
 
 impl Session {
-    pub fn new(invalidator: Arc<Invalidator>, ledger: Ledger, watch: Arc<Watch>) -> Arc<Self> {
-        Arc::new(Self { invalidator, ledger: Mutex::new(ledger), watch, changed: Notify::new() })
+    pub fn new(
+        invalidator: Arc<Invalidator>,
+        ledger: Ledger,
+        watch: Arc<Watch>,
+        signatures: Arc<Signatures>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            invalidator,
+            ledger: Mutex::new(ledger),
+            watch,
+            signatures: Mutex::new(signatures),
+            changed: Notify::new(),
+        })
     }
 
     /// Changes the ledger, and tells those who wait on it.
@@ -96,7 +110,11 @@ impl Session {
 
     async fn send(&self, round: Round) -> Result<()> {
         let sent_at = Instant::now();
-        let origin = if round.kind == Kind::Unproven { Origin::Unproven } else { Origin::Log };
+        let origin = match round.kind {
+            Kind::Unproven => Origin::Unproven,
+            Kind::First => Origin::Log,
+            Kind::Later(_) => Origin::Repeated,
+        };
         let tickets = self.invalidator.carry_out(&round.works, origin).await?;
         let counter =
             if matches!(round.kind, Kind::Later(_)) { &METRICS.second_deletes } else { &METRICS.first_deletes };

@@ -1,14 +1,14 @@
 //! Holds rules against the real schema before they are accepted. Each problem comes with its remedy.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::config::Settings;
-use crate::error::{Result, did_you_mean};
+use crate::error::{MOST_PROBLEMS_SHOWN, Result, did_you_mean};
 use crate::invalidate::TIME_LIMIT;
 use crate::mysql::schema::{Kind, Schema, Table, quote_table};
 use crate::mysql::{Connection, ResultColumn};
 use crate::plan::Survey;
-use crate::rules::{Condition, Filter, Placeholder, Query, Rule, RuleId, Shape, TableName};
+use crate::rules::{Condition, Filter, Placeholder, Query, Rule, RuleId, Rules, Shape, TableName};
 use crate::sql::quote_name;
 
 /// Rows of a table that are searched for a `:`.
@@ -50,33 +50,35 @@ pub async fn rule_problems(
             );
         }
     }
-    let mut near = None;
-    for rule in unmatched.into_iter().map(|id| &rules[id]) {
-        let Some(name) = rule.table.exact() else {
-            tracing::warn!(%rule, "no table matches the rule yet");
-            continue;
+    let (exact, wildcards): (Vec<_>, Vec<_>) =
+        unmatched.into_iter().map(|id| &rules[id]).partition(|rule| rule.table.exact().is_some());
+    for rule in wildcards.into_iter().take(MOST_PROBLEMS_SHOWN) {
+        tracing::warn!(%rule, "no table matches the rule yet");
+    }
+    for rule in exact {
+        let name = &rule.table.0;
+        // Looking for the nearest name is slow, and a long list of problems has one cause.
+        let near = if problems.len() < MOST_PROBLEMS_SHOWN {
+            mysql.tables_near(&[&rule.table]).await?
+        } else {
+            BTreeSet::new()
         };
-        if near.as_ref().is_none_or(|(database, _)| *database != &name.database) {
-            near = Some((&name.database, mysql.tables_near(&[&rule.table]).await?));
-        }
-        // Looking for the nearest name is quadratic, and a long list of problems has one cause.
-        let known =
-            near.iter().flat_map(|(_, tables)| tables).filter(|_| problems.len() < 20).map(|table| &table.table);
+        let known = near.iter().map(|table| &table.table);
         let hint = Some(did_you_mean(&name.table, known)).filter(|hint| !hint.is_empty()).unwrap_or(".".into());
         problems.insert(format!(
             "the rule {rule}: there is no table {name}{hint} A view has no rows in the log. If it is there, {}",
             grant(settings, name)
         ));
     }
-    if !ids.is_empty() {
-        let hidden = hidden_tables(mysql, schema).await?.into_iter();
-        problems.extend(hidden.map(|table| {
-            format!(
-                "the account cannot see all of {table}, so cascades from or into it would be missed; {}",
-                grant(settings, &table)
-            )
-        }));
+    let hidden = if ids.is_empty() { Vec::new() } else { hidden_tables(mysql, schema).await? };
+    for table in &hidden {
+        problems.insert(format!(
+            "the account cannot see all of {table}, so cascades from or into it would be missed; {}",
+            grant(settings, table)
+        ));
     }
+    let blind = blind_spots(rules, schema, |id| ids.contains(&id));
+    problems.extend(blind.into_iter().filter(|(table, _)| !hidden.contains(table)).map(|(_, problem)| problem));
     for some in samples.chunks(SAMPLES_AT_ONCE) {
         problems.extend(colon_problems(mysql, some).await?);
     }
@@ -97,10 +99,24 @@ pub async fn rule_problems(
     Ok(problems.into_iter().collect())
 }
 
+/// A problem for each table whose rows can change unseen, and that one of the `wanted` rules depends on.
+pub fn blind_spots(rules: &Rules, schema: &Schema, wanted: impl Fn(RuleId) -> bool) -> BTreeMap<TableName, String> {
+    let mut problems = BTreeMap::new();
+    for (name, _) in schema.tables() {
+        let Some((table, blind_spot)) = schema.blind_spot(name) else { continue };
+        if rules.on(name, schema.case).into_iter().any(&wanted) {
+            let reach = if table == name { String::new() } else { format!(", whose changes reach {name},") };
+            problems.insert(table.clone(), format!("the table {table}{reach} {blind_spot}"));
+        }
+    }
+    problems
+}
+
 /// Parents without a grant, and tables with grants only on columns, which hide their foreign keys.
 async fn hidden_tables(mysql: &mut Connection, schema: &Schema) -> Result<Vec<TableName>> {
-    let listed =
-        mysql.patiently("SELECT DISTINCT TABLE_SCHEMA, TABLE_NAME FROM information_schema.COLUMN_PRIVILEGES").await?;
+    let listed = mysql
+        .rows_if_there("SELECT DISTINCT TABLE_SCHEMA, TABLE_NAME FROM information_schema.COLUMN_PRIVILEGES")
+        .await?;
     let listed = listed.into_iter().map(|(database, table): (String, String)| TableName::new(database, table));
     // That list leaves out the grants of roles, so tables are also tried as far as that is quick.
     let tried = schema
@@ -174,7 +190,13 @@ async fn colon_problems(mysql: &mut Connection, samples: &[(&Rule, &TableName, &
              Write {{{column}|any}}, if no other keys share the rule's prefix"
         )
     };
-    Ok(mysql.patiently::<usize>(&sql).await?.into_iter().filter_map(|index| samples.get(index)).map(problem).collect())
+    Ok(mysql
+        .rows_if_there::<usize>(&sql)
+        .await?
+        .into_iter()
+        .filter_map(|index| samples.get(index))
+        .map(problem)
+        .collect())
 }
 
 async fn query_problems(session: &mut Connection, rule: &Rule) -> Result<Vec<String>> {

@@ -14,6 +14,9 @@ use crate::error::Error;
 use crate::observe::Status;
 use crate::plan::Reason;
 
+const NAMES_COLLIDE: &str = "the names collide: the active daemon of this name reads another MySQL server. Unless a \
+    failover is under way, give each server's daemons an UNSTALE_NAME of their own";
+
 pub struct Watch {
     settings: Arc<Settings>,
     pub freshness: Freshness,
@@ -22,6 +25,8 @@ pub struct Watch {
 
 pub(super) struct State {
     pub is_standby: bool,
+    /// The daemon that holds the lease reads another MySQL server.
+    pub names_collide: bool,
     pub session: Weak<Session>,
     pub redis_failure: Option<String>,
     pub stream_failure: Option<String>,
@@ -45,6 +50,7 @@ impl Watch {
     pub fn new(settings: Arc<Settings>) -> Self {
         let state = State {
             is_standby: false,
+            names_collide: false,
             session: Weak::new(),
             redis_failure: Some("Redis has not answered yet".into()),
             stream_failure: None,
@@ -57,8 +63,9 @@ impl Watch {
     pub fn status(&self) -> Status {
         let (settings, state) = (&self.settings, self.state.lock());
         let session = state.session.upgrade();
-        let is_whole = session.as_ref().is_none_or(|session| session.invalidator.cache.is_whole());
-        let redis_failure = state.redis_failure.clone().or((!is_whole).then(|| "Redis: a shard is down".into()));
+        let down_shard = session.as_ref().and_then(|session| session.invalidator.cache.down_shards().pop());
+        let redis_failure =
+            state.redis_failure.clone().or(down_shard.map(|it| format!("Redis: a shard is down: {it}")));
         let mysql_failure = state.stream_failure.clone().or(self.freshness.failure.lock().clone());
         let mut status = Status {
             version: env!("CARGO_PKG_VERSION").into(),
@@ -72,6 +79,7 @@ impl Watch {
             ..Status::default()
         };
         status.reason = (redis_failure.or(mysql_failure.filter(|_| !state.is_standby)))
+            .or(state.names_collide.then(|| NAMES_COLLIDE.into()))
             .or((session.is_none() && !state.is_standby).then(|| "it is not reading the binlog yet".into()))
             .or((!state.has_checkpoint && !settings.dry_run).then(|| "no checkpoint is stored yet".into()));
         status.ready = status.reason.is_none();
@@ -91,6 +99,10 @@ impl Watch {
             status.broken_rules = broken.into_iter().map(|id| settings.rules[id].to_string()).collect();
         }
         status
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.settings.dry_run
     }
 
     pub fn replica_lags(&self) -> Vec<(&str, Duration)> {

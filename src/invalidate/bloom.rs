@@ -14,6 +14,7 @@ use crate::plan::name_value;
 use crate::rules::{Action, Bloom, Rule, RuleId, Value};
 use crate::sql::quote_name;
 
+pub(super) const BUILDS_AT_ONCE: usize = 2;
 const ROUND: Duration = Duration::from_millis(250);
 /// Each attempt scans the table and presses on a full Redis.
 const NO_ROOM_PAUSE: Duration = Duration::from_secs(30);
@@ -24,8 +25,9 @@ const OUTGROWN: f64 = 1.5;
 const LEAST_LIFETIME: Duration = Duration::from_secs(5);
 
 impl Invalidator {
-    /// Keeps the filter of rule `id`, if it has one. `is_current` tells whether first deletes are keeping up.
-    pub async fn keep_bloom(&self, id: RuleId, mut is_current: impl FnMut() -> bool) -> Result<()> {
+    /// Keeps the filter of rule `id`, if it has one. `is_current` tells whether first deletes are keeping up, and
+    /// `name` is the daemon's.
+    pub async fn keep_bloom(&self, id: RuleId, name: &str, mut is_current: impl FnMut() -> bool) -> Result<()> {
         let rule = &self.settings.rules[id];
         let Action::Bloom(bloom) = &rule.action else { return Ok(()) };
         let (key, mut capacity, mut built_at, mut backoff) =
@@ -33,7 +35,7 @@ impl Invalidator {
         let mut rows = 0;
         loop {
             let vouch = is_current() && self.cache.is_whole() && !self.deferred.lock().contains_key(&id);
-            let state = self.cache.inspect_bloom(key, &rule.fingerprint, &self.settings.name, vouch).await?;
+            let state = self.cache.inspect_bloom(key, &rule.fingerprint, name, vouch).await?;
             let is_contested = matches!(state, Some(BloomState::Contested));
             if self.survey.lock().set_contested(id, is_contested) && is_contested {
                 tracing::error!(%rule, "a daemon of another name keeps this Bloom filter too. Give each primary a key of its own");
@@ -47,16 +49,20 @@ impl Invalidator {
                 state => matches!(state, Some(BloomState::Missing)),
             };
             let bits = bloom.bits_for(capacity);
-            let begun = if needs_building {
-                self.cache.begin_bloom(key, &rule.fingerprint, &self.settings.name, bits, bloom.hashes()).await?
+            // Until deletes have caught up, one of them may yet drop the filter.
+            let permit = if needs_building && vouch { self.bloom_builds.acquire().await.ok() } else { None };
+            let begun = if permit.is_some() {
+                self.cache.begin_bloom(key, &rule.fingerprint, name, bits, bloom.hashes()).await?
             } else {
                 None
             };
             let Some(mut build) = begun else {
+                drop(permit);
                 tokio::time::sleep(ROUND).await;
                 continue;
             };
             let scanned = self.scan_items(rule, bloom, &mut build).await;
+            drop(permit);
             METRICS.queries.with_label_values(&["bloom", if scanned.is_ok() { "ok" } else { "error" }]).inc();
             match scanned {
                 Err(error) => backoff.after(&error).await,

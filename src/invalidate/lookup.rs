@@ -10,8 +10,8 @@ use super::{Invalidator, Origin, Ticket};
 use crate::error::{Error, Result};
 use crate::mysql::{Connection, ResultColumn};
 use crate::observe::METRICS;
-use crate::plan::{Hints, Reason, Work};
-use crate::rules::{DATABASE, Query, Rule, RuleId, TABLE, Value, unpack};
+use crate::plan::{Age, Hints, Reason, Work, lookup_inputs};
+use crate::rules::{DATABASE, Query, Rule, RuleId, TABLE};
 
 /// Beyond any of these the rule is swept, which costs MySQL nothing.
 const MOST_ROWS: usize = 10_000;
@@ -75,7 +75,7 @@ pub async fn find(
     item: &[u8],
     work: &mut Work,
 ) -> Result<Vec<ResultColumn>> {
-    let inputs: Vec<_> = unpack(item).map(Value::from_part).collect();
+    let (age, inputs) = lookup_inputs(item);
     let (parameters, place) = inputs.split_at(lookup.parameters.len());
     let mut selection = mysql.select(&lookup.sql, parameters).await?;
     let source = |name: &str| match [DATABASE, TABLE].iter().position(|known| *known == name) {
@@ -85,8 +85,13 @@ pub async fn find(
             .ok_or(Error::mysql(format!("the lookup returns no column {name}"))),
     };
     let sources = rule.names().into_iter().map(source).collect::<Result<Vec<_>>>()?;
-    for _ in 0..=MOST_ROWS {
-        let Some(row) = selection.next().await? else { return Ok(selection.columns) };
+    for found in 0..=MOST_ROWS {
+        let Some(row) = selection.next().await? else {
+            if found == 0 && age == Age::Old {
+                work.sweep_for_empty_lookup(id, rule, lookup, &inputs);
+            }
+            return Ok(selection.columns);
+        };
         let values: Vec<_> =
             sources.iter().map(|source| source.map_or_else(Clone::clone, |index| row[index].clone())).collect();
         work.add(id, rule, &values, Reason::Lookup, Hints::default());

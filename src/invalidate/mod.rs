@@ -7,6 +7,7 @@ mod queries;
 mod refresh;
 mod sieve;
 mod sweep;
+mod throttle;
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -15,6 +16,7 @@ use std::sync::atomic::AtomicUsize;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use lane::Lane;
@@ -22,13 +24,16 @@ pub use lane::Ticket;
 pub use lookup::find as find_keys;
 pub use queries::{Queries, TIME_LIMIT};
 pub use sieve::Sieve;
+pub use sweep::SPARED_REMEDY;
+use throttle::Throttle;
 
 use crate::cache::{Batch, Cache, ColonSet, Order, Refusal, Reply};
 use crate::config::Settings;
 use crate::error::Result;
-use crate::patience::Pace;
-use crate::plan::{Reason, Reasons, Scope, Survey, Sweeps, Work};
+use crate::plan::{Reason, Reasons, Scope, Speed, Survey, Sweeps, Work};
 use crate::rules::{Action, RuleId, unpack};
+
+const GENTLE_LANE: usize = 4;
 
 /// Where work comes from, which decides what may be asked of MySQL for it.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,6 +41,8 @@ pub enum Origin {
     /// The log, with no proof yet that readers see the commit. A query now would read the old rows.
     Unproven,
     Log,
+    /// The log, for a second delete.
+    Repeated,
     /// A lookup or a command: even the items of a rule with a lookup are keys.
     Resolved,
 }
@@ -51,9 +58,12 @@ pub struct Invalidator {
     /// Of those, the sweeps that ran while slots were moving.
     missed: Mutex<Sweeps>,
     /// So that a long sweep of one kind holds up none of another: see [`sweep_lane`].
-    sweeps: [Lane<Sweeps>; 3],
+    sweeps: [Lane<Sweeps>; 5],
     sweeps_running: AtomicUsize,
-    sweep_pace: Pace,
+    gentle_running: Mutex<Vec<RuleId>>,
+    throttle: Throttle,
+    /// Each build of a Bloom filter takes a connection, and scans a table.
+    bloom_builds: Semaphore,
     lookups: HashMap<RuleId, Lane<lookup::Round>>,
     refreshes: HashMap<RuleId, Lane<refresh::Round>>,
 }
@@ -70,7 +80,9 @@ impl Invalidator {
             missed: Mutex::default(),
             sweeps: Default::default(),
             sweeps_running: AtomicUsize::new(0),
-            sweep_pace: Pace::new(settings.sweep_rate),
+            gentle_running: Mutex::default(),
+            throttle: Throttle::new(settings.clone()),
+            bloom_builds: Semaphore::new(bloom::BUILDS_AT_ONCE),
             lookups: rules.ids().filter(|id| rules[*id].lookup.is_some()).map(|id| (id, Lane::default())).collect(),
             refreshes: refreshed.map(|id| (id, Lane::default())).collect(),
             settings,
@@ -83,26 +95,36 @@ impl Invalidator {
         let (mut batch, mut tickets) = (Batch::new(&self.cache), Vec::new());
         for work in works {
             work.keys.each(|id, item| self.route(id, item, origin, &mut batch, &mut tickets));
-            for (index, lane) in self.sweeps.iter().enumerate() {
-                if work.sweeps.iter().any(|(scope, _)| sweep_lane(scope) == index) {
-                    lane.submit(&mut tickets, |round| round.merge(&work.sweeps, |scope| sweep_lane(scope) == index));
-                }
-            }
+            self.submit(&work.sweeps, &mut tickets);
         }
         self.send(batch).await?;
         Ok(tickets)
+    }
+
+    /// Nothing waits for a gentle sweep, so it has no ticket. The checkpoint lists its rules instead.
+    pub fn submit(&self, sweeps: &Sweeps, tickets: &mut Vec<Ticket>) {
+        for (index, lane) in self.sweeps.iter().enumerate() {
+            if sweeps.iter().any(|(scope, _)| sweep_lane(scope) == index) {
+                let tickets = if index == GENTLE_LANE { &mut Vec::new() } else { &mut *tickets };
+                lane.submit(tickets, |round| round.merge(sweeps, |scope| sweep_lane(scope) == index));
+            }
+        }
     }
 
     #[inline]
     fn route(&self, id: RuleId, item: &[u8], origin: Origin, batch: &mut Batch, tickets: &mut Vec<Ticket>) {
         let rule = &self.settings.rules[id];
         if rule.lookup.is_some() && origin != Origin::Resolved {
-            if origin == Origin::Log {
+            if origin != Origin::Unproven {
                 self.lookups[&id].submit(tickets, |round| round.add(item));
             }
             return;
         }
         let (key, details) = rule.split(item);
+        // A filter that is built after its first delete has every row. No reader writes an old one back.
+        if origin == Origin::Repeated && matches!(rule.action, Action::Bloom(_)) && details.is_empty() {
+            return;
+        }
         if matches!(rule.action, Action::Refresh)
             && !details.is_empty()
             && origin != Origin::Unproven
@@ -189,6 +211,17 @@ impl Invalidator {
         Ok((ids, work))
     }
 
+    async fn run_sweeps(&self, lane: usize, round: Sweeps) -> Result<()> {
+        if lane == GENTLE_LANE {
+            *self.gentle_running.lock() = round.iter().map(|(scope, _)| scope.rule).collect();
+        }
+        self.sweep(&round, |_, _| {}).await?;
+        if lane == GENTLE_LANE {
+            self.gentle_running.lock().clear();
+        }
+        Ok(())
+    }
+
     /// Starts a task for each lane. `finished` is called whenever a ticket may have become done.
     pub fn start(self: &Arc<Self>, tasks: &mut JoinSet<Result<()>>, finished: impl Fn() + Clone + 'static) {
         macro_rules! serve {
@@ -204,7 +237,7 @@ impl Invalidator {
             }};
         }
         for index in 0..self.sweeps.len() {
-            serve!(sweeps[index], async |this: &Self, round| this.sweep(&round, |_, _| {}).await.map(|_| Vec::new()));
+            serve!(sweeps[index], async |this: &Self, round| this.run_sweeps(index, round).await.map(|()| Vec::new()));
         }
         for id in self.lookups.keys().copied() {
             serve!(lookups[&id], async |this: &Self, round| this.look_up(id, round).await);
@@ -217,7 +250,12 @@ impl Invalidator {
 
 /// Sweeps that delete much wait on the pace, and those that ask MySQL wait on it. The rest only scan.
 fn sweep_lane(scope: &Scope) -> usize {
-    if scope.asks_mysql() { 0 } else { 1 + usize::from(scope.is_narrow) }
+    match scope.speed {
+        Speed::Full if scope.asks_mysql() => 0,
+        Speed::Full => 1 + usize::from(scope.is_narrow),
+        Speed::Rising => 3,
+        Speed::Gentle => GENTLE_LANE,
+    }
 }
 
 /// A key on one line: control characters, backslashes and bytes that are not UTF-8 are escaped.

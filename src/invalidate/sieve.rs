@@ -7,6 +7,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::Queries;
+use crate::cache::{KeyKind, Scan};
 use crate::error::Result;
 use crate::mysql::schema::quote_table;
 use crate::plan::{Binding, Bounds, Fate, Scope, Spare, Sweeps, name_value};
@@ -24,6 +25,8 @@ pub struct Sieve<'a> {
     prefix_lengths: BTreeSet<usize>,
     /// Keys that are to be deleted, with their rules.
     pub caught: Vec<(RuleId, Vec<u8>)>,
+    /// Keys that fit these rules only through a text placeholder, and may be no cache.
+    pub spared: Vec<(RuleId, Vec<u8>)>,
 }
 
 struct Group<'a> {
@@ -51,6 +54,7 @@ impl<'a> Sieve<'a> {
             prefix_lengths: by_prefix.keys().map(|prefix| prefix.len()).collect(),
             by_prefix,
             caught: Vec::new(),
+            spared: Vec::new(),
         }
     }
 
@@ -63,15 +67,41 @@ impl<'a> Sieve<'a> {
         escape_glob(&first.chars().take(shared.unwrap_or(usize::MAX)).collect::<String>()) + "*"
     }
 
-    pub fn offer(&mut self, key: &[u8]) {
+    /// Offers the keys of the scan's last step, after asking Redis what they are where that matters.
+    pub async fn offer_step(&mut self, scan: &Scan<'_>, keys: impl Iterator<Item = &[u8]>) -> Result<()> {
+        let (near_text, others): (Vec<_>, Vec<_>) = keys.partition(|key| self.may_fit_through_text(key));
+        others.into_iter().for_each(|key| self.offer(key, KeyKind::Ordinary));
+        for (key, kind) in near_text.iter().zip(scan.kinds(&near_text).await?) {
+            // A queue that is empty for a moment would be back by the time of its delete.
+            if kind != KeyKind::Missing {
+                self.offer(key, kind);
+            }
+        }
+        Ok(())
+    }
+
+    fn may_fit_through_text(&self, key: &[u8]) -> bool {
+        let mut groups =
+            self.prefix_lengths.range(..=key.len()).filter_map(|length| self.by_prefix.get(&key[..*length])).flatten();
+        groups.any(|group| group.has_free_text(&self.rules[group.scope.rule], &self.colons))
+    }
+
+    pub fn offer(&mut self, key: &[u8], kind: KeyKind) {
+        let (caught_before, spared_before) = (self.caught.len(), self.spared.len());
         for length in self.prefix_lengths.range(..=key.len()) {
             for group in self.by_prefix.get_mut(&key[..*length]).into_iter().flatten() {
-                let Group { scope, bounds, shapes, pattern, doubtful, .. } = group;
+                let (scope, bounds) = (group.scope, group.bounds);
                 let rule = &self.rules[scope.rule];
-                let pattern =
-                    pattern.get_or_init(|| Pattern::new(&rule.key, shapes, &rule.fingerprint, self.colons.clone()));
+                let is_declared = match kind {
+                    KeyKind::Collection(name) => rule.redis_type.as_deref() == Some(name),
+                    KeyKind::Unknown => rule.redis_type.is_some(),
+                    KeyKind::Ordinary | KeyKind::Missing => true,
+                };
+                let is_spared = !is_declared && group.has_free_text(rule, &self.colons);
+                let pattern = group.pattern(rule, &self.colons);
                 let is_collated = scope.is_collated();
-                let is_caught = pattern.any_cut(key, |parts| {
+                let mut doubtful = Vec::new();
+                let fits = pattern.any_cut(key, |parts| {
                     let typed = |(index, binding): (usize, &Binding)| {
                         *binding == Binding::Exact || pattern.accepts(index, parts[index])
                     };
@@ -80,14 +110,22 @@ impl<'a> Sieve<'a> {
                     {
                         return false;
                     }
-                    let is_doubtful = scope.asks_mysql();
-                    doubtful
-                        .extend(is_doubtful.then(|| (key.to_vec(), parts.iter().map(|part| part.to_vec()).collect())));
+                    let is_doubtful = scope.asks_mysql() && !is_spared;
+                    if is_doubtful {
+                        doubtful.push((key.to_vec(), parts.iter().map(|part| part.to_vec()).collect()));
+                    }
                     !is_doubtful
                 });
-                let caught = is_caught.then(|| (scope.rule, key.to_vec()));
-                self.caught.extend(caught.filter(|caught| self.caught.last() != Some(caught)));
+                group.doubtful.append(&mut doubtful);
+                let list = if is_spared { &mut self.spared } else { &mut self.caught };
+                if fits && list.last().is_none_or(|(id, last)| (*id, &last[..]) != (scope.rule, key)) {
+                    list.push((scope.rule, key.to_vec()));
+                }
             }
+        }
+        // Another rule knows it for cache.
+        if self.caught.len() > caught_before {
+            self.spared.truncate(spared_before);
         }
     }
 
@@ -124,6 +162,16 @@ fn bound(scope: &Scope, parts: &[impl AsRef<[u8]>]) -> Vec<u8> {
 }
 
 impl Group<'_> {
+    fn pattern(&self, rule: &Rule, colons: &Arc<Colons>) -> &Pattern {
+        self.pattern.get_or_init(|| Pattern::new(&rule.key, &self.shapes, &rule.fingerprint, colons.clone()))
+    }
+
+    /// Whether it takes any text for some placeholder, and so may meet keys that no row stands behind.
+    fn has_free_text(&self, rule: &Rule, colons: &Arc<Colons>) -> bool {
+        let is_free_text = |(index, binding)| binding == &Binding::Free && self.pattern(rule, colons).is_text(index);
+        self.scope.bindings.iter().enumerate().any(is_free_text)
+    }
+
     /// Takes out of `keys` those that the cascade cannot have touched.
     async fn clear(&mut self, keys: &mut Vec<(Vec<u8>, Vec<Vec<u8>>)>, rule: &Rule, queries: &Queries) -> Result<()> {
         if self.scope.is_collated() {

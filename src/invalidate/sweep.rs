@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 
-use super::Invalidator;
 use super::sieve::Sieve;
+use super::{GENTLE_LANE, Invalidator};
 use crate::cache::{Batch, Cache, Refusal};
 use crate::error::{Error, Result};
 use crate::observe::METRICS;
-use crate::plan::{Reason, Sweeps};
+use crate::plan::{Reason, Speed, Sweeps};
 use crate::rules::RuleId;
 
-/// Keys deleted with one command.
-const MOST_AT_ONCE: usize = 100;
+pub const SPARED_REMEDY: &str = "If it is no cache, list it in UNSTALE_PROTECT. If it is, give it a TTL or add \
+    \"type\": \"set\" (or list, zset, stream) to the rule. Telling a TTL needs +type +pttl in the ACL";
 
 impl Invalidator {
     /// Returns how many keys it deleted. `report` is told how many it has looked at and deleted so far.
@@ -52,28 +52,23 @@ impl Invalidator {
         if let Some(&warmed) = ids.iter().find(|id| rules[**id].warm.is_some() && !self.settings.dry_run) {
             self.revoke_all_guards(warmed).await?;
         }
-        let colons = self.colons.load(&self.cache).await?;
-        let mut sieve = Sieve::new(sweeps, rules, &self.survey.lock().shapes, colons);
+        let speed = sweeps.iter().next().map_or(Speed::Full, |(scope, _)| scope.speed);
+        let mut sieve = self.sieve(sweeps).await?;
         let (has_doubts, mut scan, mut deleted) = (sieve.has_doubts(), self.cache.scan(sieve.glob()), 0);
         loop {
             let keys = scan.next().await?;
-            for key in
-                keys.iter().flatten().filter(|key| !key.starts_with(b"unstale:") && !self.settings.protect.matches(key))
-            {
-                sieve.offer(key);
-            }
+            sieve.offer_step(&scan, self.deletable(keys.as_deref().unwrap_or_default())).await?;
+            sieve.spared.drain(..).for_each(|(id, _)| self.mark_spared(id));
             if has_doubts {
                 sieve.resolve(&self.queries, keys.is_none()).await;
             }
-            for some in std::mem::take(&mut sieve.caught)
-                .chunks((self.settings.sweep_rate as usize / 10).clamp(1, MOST_AT_ONCE))
-            {
-                self.sweep_pace.take(some.len()).await;
+            while !sieve.caught.is_empty() {
+                let count = self.throttle.admit(speed, sieve.caught.len()).await;
                 let mut batch = Batch::new(&self.cache);
-                some.iter().for_each(|(id, key)| self.queue(*id, key, &[], &mut batch));
+                sieve.caught.drain(..count).for_each(|(id, key)| self.queue(id, &key, &[], &mut batch));
                 self.send(batch).await?;
-                METRICS.swept_keys.inc_by(some.len() as u64);
-                deleted += some.len() as u64;
+                METRICS.swept_keys.inc_by(count as u64);
+                deleted += count as u64;
             }
             report(scan.looked_at, deleted);
             if keys.is_none() {
@@ -87,6 +82,45 @@ impl Invalidator {
         Ok(deleted)
     }
 
+    async fn sieve<'a>(&'a self, sweeps: &'a Sweeps) -> Result<Sieve<'a>> {
+        let colons = self.colons.load(&self.cache).await?;
+        Ok(Sieve::new(sweeps, &self.settings.rules, &self.survey.lock().shapes, colons))
+    }
+
+    fn deletable<'a>(&self, keys: &'a [Vec<u8>]) -> impl Iterator<Item = &'a [u8]> {
+        keys.iter().map(Vec::as_slice).filter(|key| self.settings.may_sweep(key))
+    }
+
+    fn mark_spared(&self, id: RuleId) {
+        if self.survey.lock().spared.insert(id) {
+            tracing::error!(
+                rule = %self.settings.rules[id],
+                "a sweep has spared a list, set, sorted set or stream without a TTL, since it may be no cache. \
+                 {SPARED_REMEDY}. `unstale check` names it"
+            );
+        }
+    }
+
+    /// Looks whether these rules, whose sweep once spared a key, still fit such a key. It deletes nothing.
+    pub async fn review_spared(&self, ids: BTreeSet<RuleId>) -> Result<()> {
+        let sweeps = Sweeps::of_all_keys(&self.settings.rules, ids.iter().copied());
+        let mut sieve = self.sieve(&sweeps).await?;
+        let (mut scan, mut mended) = (self.cache.scan(sieve.glob()), ids);
+        while !mended.is_empty()
+            && let Some(keys) = scan.next().await?
+        {
+            sieve.offer_step(&scan, self.deletable(&keys)).await?;
+            sieve.caught.clear();
+            for (id, _) in sieve.spared.drain(..) {
+                mended.remove(&id);
+            }
+        }
+        if self.cache.is_whole() {
+            self.survey.lock().spared.retain(|id| !mended.contains(id));
+        }
+        Ok(())
+    }
+
     /// Keeps a running `unstale warm` from storing, behind the scan, rows that it read before the change.
     async fn revoke_all_guards(&self, rule: RuleId) -> Result<()> {
         let mut scan = self.cache.scan(self.cache.guards_glob());
@@ -96,6 +130,12 @@ impl Invalidator {
             self.send(batch).await?;
         }
         Ok(())
+    }
+
+    /// The rules whose gentle sweep waits or runs.
+    pub fn gentle_rules(&self) -> Vec<RuleId> {
+        let waiting = self.sweeps[GENTLE_LANE].peek(|sweeps| sweeps.iter().map(|(scope, _)| scope.rule).collect());
+        [waiting.unwrap_or_default(), self.gentle_running.lock().clone()].concat()
     }
 
     /// Sweeps that wait or run.

@@ -37,11 +37,6 @@ impl Connection {
         Ok(self.variables("'innodb_native_foreign_keys'").await?.values().any(|native| native == "OFF"))
     }
 
-    async fn variables(&mut self, names: &str) -> Result<BTreeMap<String, String>> {
-        let sql = format!("SHOW GLOBAL VARIABLES WHERE Variable_name IN ({names})");
-        Ok(self.rows::<(String, String)>(&sql).await?.into_iter().collect())
-    }
-
     async fn retention_warning(&mut self, variables: &BTreeMap<String, String>) -> Result<Option<String>> {
         // RDS and Aurora purge by a setting of their own, where NULL means as soon as possible.
         let sql = "SELECT value FROM mysql.rds_configuration WHERE name = 'binlog retention hours'";

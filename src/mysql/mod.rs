@@ -9,11 +9,13 @@ mod results;
 pub mod schema;
 mod server;
 pub mod statement;
+mod unlogged;
 mod visibility;
 
 pub use gtid::{Gtid, GtidSet};
 pub use link::{Address, Connection, Endpoint};
 pub use position::{Point, Position};
 pub use results::{ResultColumn, Selection};
-pub use server::{Head, SILENT_REPLICA, Server};
+pub use server::{Head, Server};
+pub use unlogged::{BinlogFilter, SILENT_REPLICA, UnloggedReplication};
 pub use visibility::{Mark, Sight};

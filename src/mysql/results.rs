@@ -26,7 +26,7 @@ impl ResultColumn {
     fn of(column: &Column) -> Self {
         use ColumnType::*;
         let shape = match column.column_type() {
-            MYSQL_TYPE_YEAR => Shape::Year,
+            MYSQL_TYPE_YEAR => Shape::year(column.column_length() as u8),
             MYSQL_TYPE_BIT => Shape::Integer,
             MYSQL_TYPE_NEWDECIMAL | MYSQL_TYPE_DECIMAL => Shape::Decimal,
             MYSQL_TYPE_DATE => Shape::Date,
@@ -153,6 +153,9 @@ fn spell(value: Option<Sql>, column: &Column) -> Value {
     let mut out = Vec::new();
     match value.unwrap_or(Sql::NULL) {
         Sql::NULL => return Value::NULL,
+        Sql::Int(year) if kind == MYSQL_TYPE_YEAR && column.column_length() == 2 => {
+            drop(write!(out, "{:02}", year % 100))
+        }
         Sql::Int(year) if kind == MYSQL_TYPE_YEAR => return Value::integer(format!("{year:04}")),
         Sql::Int(number) => return Value::integer(itoa::Buffer::new().format(number)),
         Sql::UInt(number) => return Value::integer(itoa::Buffer::new().format(number)),

@@ -1,25 +1,25 @@
-//! Who answers at an address, where its log ends, and whether it logs what the daemon needs.
+//! Who answers at an address, and where its log ends.
 
 use std::sync::Arc;
 
 use mysql_async::{Conn, Row};
+use sha1::Digest;
 use tokio::time::Instant;
 
 use super::link::{read_row, results};
 use super::{Connection, Endpoint, GtidSet, Point};
 use crate::error::{Error, Result};
-use crate::rules::{Case, Rules};
+use crate::rules::Case;
 
 /// The server says that a privilege is missing.
 const NOT_ALLOWED: u16 = 1227;
-
-pub const SILENT_REPLICA: &str = "this server is a replica that does not log what it applies. Point \
-    UNSTALE_MYSQL_URL at the primary, or turn log_slave_updates on";
 
 #[derive(Debug, Clone)]
 pub struct Server {
     /// MySQL's `server_uuid`, or MariaDB's `server_id`.
     pub id: Arc<str>,
+    /// Tells apart servers with the same id, as most MariaDBs and clones of a MySQL have. It may change at a restart.
+    pub instance: Arc<str>,
     pub mariadb: bool,
     pub version: (u16, u16, u16),
     pub case: Case,
@@ -33,14 +33,19 @@ impl Server {
         // MariaDB runs /*M! comments and passes over MySQL's versions from 5.7 on; MySQL does the opposite.
         const SQL: &str =
             "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1, sql_select_limit = 18446744073709551615;
-            SELECT @@lower_case_table_names, UNIX_TIMESTAMP()
+            SELECT @@lower_case_table_names, UNIX_TIMESTAMP(), @@version, @@hostname, @@port
             /*M! , TRUE, @@server_id, TRUE */ /*!50700 , FALSE, @@server_uuid, @@gtid_mode = 'ON' */";
         let row = results(client, SQL).await?.into_iter().flatten().next();
-        let (folding, seconds, mariadb, id, has_gtids): (u8, u64, bool, String, bool) =
+        type Identity = (u8, u64, String, String, u16, bool, String, bool);
+        let (folding, seconds, version, host, port, mariadb, id, has_gtids): Identity =
             read_row(row.ok_or(Error::mysql("it does not say who it is"))?)?;
         let case = if folding == 0 { Case::Matters } else { Case::Ignored };
-        let version = client.server_version();
-        Ok(Self { id: id.into(), mariadb, version, case, has_gtids, clock: (seconds, Instant::now()) })
+        // A proxy greets with a version of its own.
+        let mut numbers = version.split(['.', '-']).map(|number| number.parse().unwrap_or(0));
+        let mut number = || numbers.next().unwrap_or(0);
+        let version = (number(), number(), number());
+        let instance = hex::encode(&sha1::Sha1::digest(format!("{id} {host} {port}"))[..4]).into();
+        Ok(Self { id: id.into(), instance, mariadb, version, case, has_gtids, clock: (seconds, Instant::now()) })
     }
 
     /// When, by our clock, the server's clock showed `seconds`. It is never placed earlier than it was.
@@ -63,6 +68,8 @@ impl Server {
 pub struct Head {
     pub asked: Instant,
     pub point: Point,
+    /// The [`Server::instance`] that answered.
+    pub instance: Arc<str>,
     /// Transactions that are all within `point`, if the server has GTIDs.
     pub gtids: Option<GtidSet>,
 }
@@ -77,10 +84,15 @@ impl Connection {
         let (status, gtids) = self.log_status().await?;
         let gtids = self.server.has_gtids.then(|| gtids.parse()).transpose().map_err(Error::mysql)?;
         let offset = text(&status, 1).parse().map_err(Error::mysql)?;
-        Ok(Head { asked, point: self.server.point(&text(&status, 0), offset), gtids })
+        Ok(Head {
+            asked,
+            point: self.server.point(&text(&status, 0), offset),
+            instance: self.server.instance.clone(),
+            gtids,
+        })
     }
 
-    async fn log_status(&mut self) -> Result<(Row, String)> {
+    pub(super) async fn log_status(&mut self) -> Result<(Row, String)> {
         let gtids = if self.server.mariadb { "SELECT @@gtid_binlog_pos;" } else { "" };
         let mut lists = self.results(&format!("{gtids}{}", self.server.log_status())).await?;
         let status = lists.pop().and_then(|mut rows| rows.pop()).ok_or_else(|| {
@@ -89,54 +101,6 @@ impl Connection {
         })?;
         let gtids = lists.iter().flatten().next().map_or_else(|| text(&status, 4), |row| text(row, 0));
         Ok((status, gtids))
-    }
-
-    /// Whether it takes changes from another server, and none of its own, without logging them.
-    pub async fn is_silent_replica(&mut self) -> Result<bool> {
-        if self.rows::<bool>("SELECT @@global.read_only AND NOT @@global.log_slave_updates").await? != [true] {
-            return Ok(false);
-        }
-        if self.server.mariadb {
-            return Ok(self.status("Slaves_running").await? > Some(0));
-        }
-        // A missing privilege is reported where the end of the log is asked for.
-        self.sources()
-            .await
-            .map(|sources| !sources.is_empty())
-            .or_else(|error| error.is_lasting_refusal().then_some(false).ok_or(error))
-    }
-
-    /// What would keep changes to the rules' tables out of the log as rows, each with its remedy.
-    pub async fn logging_problems(&mut self, endpoint: &Endpoint, rules: &Rules) -> Result<Vec<String>> {
-        let mut problems = Vec::new();
-        for format in self.rows::<String>("SELECT @@global.binlog_format").await?.iter().filter(|it| *it != "ROW") {
-            problems.push(format!(
-                "binlog_format is {format}. Run: SET GLOBAL binlog_format = 'ROW'; set it in the server's \
-                 configuration too, and reconnect the application"
-            ));
-        }
-        if self.is_silent_replica().await? {
-            problems.push(SILENT_REPLICA.into());
-        }
-        match self.log_status().await.map_err(|error| endpoint.explain(error, "REPLICATION CLIENT")) {
-            Ok((status, _)) => {
-                let (only, ignored) = (text(&status, 2), text(&status, 3));
-                let listed = |list: &str, rule: &crate::rules::Rule| {
-                    list.split(',').any(|name| !name.is_empty() && rule.table.matches_database(name, self.server.case))
-                };
-                let unlogged =
-                    rules.iter().find(|rule| !only.is_empty() && !listed(&only, rule) || listed(&ignored, rule));
-                problems.extend(unlogged.map(|rule| {
-                    format!(
-                        "changes to {} are kept out of the binlog. Remove binlog_do_db and binlog_ignore_db",
-                        rule.table
-                    )
-                }));
-            }
-            Err(Error::Settings(problem)) => problems.push(problem),
-            Err(error) => return Err(error),
-        }
-        Ok(problems)
     }
 }
 

@@ -112,6 +112,7 @@ fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
 async fn metrics(State(served): State<Served>) -> impl IntoResponse {
     let status = served.watch.status();
     METRICS.lag.set(status.lag_seconds);
+    METRICS.dry_run.set(status.dry_run.into());
     METRICS.active.set((status.role == "active").into());
     METRICS.up.with_label_values(&["mysql"]).set(status.mysql_up.into());
     METRICS.up.with_label_values(&["redis"]).set(status.redis_up.into());
@@ -145,6 +146,9 @@ async fn sync(
     let Some(limit) = limit.ok().filter(|limit| *limit <= LONGEST_SYNC) else {
         return (StatusCode::BAD_REQUEST, "timeout must be a duration of at most 60s, such as 500ms\n");
     };
+    if served.watch.is_dry_run() {
+        return (StatusCode::SERVICE_UNAVAILABLE, "this is a dry run, which deletes nothing. Unset UNSTALE_DRY_RUN\n");
+    }
     let Ok(_permit) = served.syncs.try_acquire() else {
         return (StatusCode::GATEWAY_TIMEOUT, "too many callers are waiting\n");
     };

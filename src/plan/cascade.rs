@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::target::Input;
-use super::{Fate, Hints, Reason, Spare, Work, name_value};
+use super::{Age, Fate, Hints, Reason, Spare, Work, name_value};
 use crate::mysql::binlog::{Change, Layout};
 use crate::mysql::schema::{ForeignKey, Kind, Reaction, Schema, Table};
 use crate::rules::{Action, Filter, Form, Placeholder, Rule, RuleId, Rules, TableName, Value, same_column};
@@ -211,15 +211,16 @@ impl Reach {
     fn add(&self, rule: &Rule, old: &[Value], new: &[Value], work: &mut Work) {
         let moved_to = self.trace.map(|index| &new[index]);
         let spare = self.spare.as_ref().filter(|_| moved_to.is_none_or(Value::is_spelled));
-        for parent in [old].into_iter().chain(self.moves.then_some(new)) {
+        for (parent, age) in [(old, Age::Old)].into_iter().chain(self.moves.then_some((new, Age::New))) {
             let value = |source: &Result<usize, Value>| {
                 source.as_ref().map_or_else(Clone::clone, |index| parent[*index].clone())
             };
             let values: Vec<_> = self.sources.iter().map(value).collect();
             if rule.lookup.is_some() {
-                work.add_row(self.rule, rule, &values, Reason::Cascade);
+                work.add_row(self.rule, rule, &values, age, Reason::Cascade);
             } else {
-                let hints = Hints { collations: &self.collations, spare: spare.cloned(), moved_to: moved_to.cloned() };
+                let (spare, moved_to) = (spare.cloned(), moved_to.cloned());
+                let hints = Hints { collations: &self.collations, spare, moved_to, ..Hints::default() };
                 work.add(self.rule, rule, &values, Reason::Cascade, hints);
             }
         }

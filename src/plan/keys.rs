@@ -1,7 +1,7 @@
 //! A compact list of things to do in Redis, in log order. Millions wait here for their second delete.
 //!
 //! An item belongs to a rule. For a delete or a bump it is the key; for other actions it is packed parts, the key
-//! first, and the key alone stands for "delete it all". For a lookup it is the query's packed parameters.
+//! first, and the key alone stands for "delete it all". For a lookup, see [`super::lookup_inputs`].
 
 use crate::rules::RuleId;
 

@@ -3,6 +3,7 @@
 
 mod cascade;
 mod keys;
+mod known_tables;
 mod statements;
 mod survey;
 mod sweeps;
@@ -18,14 +19,15 @@ use foldhash::{HashMap, HashSet};
 use cascade::Cascade;
 pub use cascade::{is_reversible, names_one_row};
 pub use keys::Keys;
+pub use known_tables::{KnownTables, Observation, decode_signatures, encode_signatures};
 pub use survey::Survey;
-pub use sweeps::{Binding, Bounds, Fate, Reason, Reasons, Scope, Spare, Sweeps};
+pub use sweeps::{Binding, Bounds, Fate, Reason, Reasons, Scope, Spare, Speed, Sweeps};
 use target::Target;
-pub use work::{Hints, Work, name_value};
+pub use work::{Age, Hints, Work, lookup_inputs, name_value};
 use xa::XaLog;
 
 use crate::mysql::binlog::{Cells, Field, Op, Rows, TableMap, Xa};
-use crate::mysql::schema::{Schema, Table};
+use crate::mysql::schema::{Engine, Schema, Signatures, Table};
 use crate::rules::{RuleId, Rules, TableName};
 
 /// A server gives a table a new id each time it reopens it, so old maps are dropped beyond this many bytes.
@@ -34,6 +36,7 @@ const MOST_MAP_BYTES: usize = 8 << 20;
 pub struct Planner {
     rules: Arc<Rules>,
     pub schema: Schema,
+    pub known: KnownTables,
     mariadb: bool,
     pub work: Work,
     xa: XaLog,
@@ -41,7 +44,7 @@ pub struct Planner {
     map_bytes: usize,
     /// Rises with each change of the schema, which outdates every plan.
     generation: u64,
-    /// Maps that did not fit and have already had the schema read again.
+    /// Maps that were in doubt and have already had the schema read again.
     doubted: HashSet<Vec<u8>>,
     /// For each table whose rows have been decoded, the columns that its schema has gained since.
     unused_columns: HashMap<TableName, Vec<String>>,
@@ -58,17 +61,25 @@ struct Mapped {
 
 struct TablePlan {
     name: TableName,
-    rules: Vec<RuleId>,
+    /// Each with its table, which is this one or an alias.
+    rules: Vec<(RuleId, TableName)>,
     /// `None` if the map does not fit the schema.
     fields: Option<Vec<Field>>,
+    /// The map does not fit, or does so only if its last columns are hidden ones.
+    is_in_doubt: bool,
+    /// A sequence logs each new state as an insert.
+    is_sequence: bool,
+    /// A system-versioned table logs a delete as an update.
+    is_versioned: bool,
     targets: Vec<Target>,
     cascades: Vec<Cascade>,
 }
 
 impl Planner {
     pub fn new(rules: Arc<Rules>, schema: Schema, mariadb: bool) -> Self {
-        Self {
+        let mut planner = Self {
             rules,
+            known: KnownTables::default(),
             schema,
             mariadb,
             work: Work::default(),
@@ -79,7 +90,27 @@ impl Planner {
             doubted: HashSet::default(),
             unused_columns: HashMap::default(),
             cells: Cells::default(),
+        };
+        planner.trust_schema();
+        planner
+    }
+
+    /// Takes the tables as they were last read for the known ones: after a sweep of everything, or on another server.
+    pub fn trust_schema(&mut self) {
+        let tables = self.schema.tables().filter(|(name, _)| self.cares_for(name));
+        self.known.replace(tables.map(|(name, table)| (name.clone(), table.signature)).collect());
+    }
+
+    /// Goes on from the signatures in a checkpoint, so that unlogged DDL since then shows. It lacks the tables that only
+    /// `new_rules` stand on.
+    pub fn recall_signatures(&mut self, mut stored: Signatures, new_rules: &[RuleId]) {
+        stored.retain(|name, _| self.cares_for(name));
+        for (name, signature) in self.known.signatures.iter() {
+            if self.rules.on(name, self.schema.case).iter().all(|id| new_rules.binary_search(id).is_ok()) {
+                stored.insert(name.clone(), *signature);
+            }
         }
+        self.known.replace(stored);
     }
 
     /// To be called when the stream starts again, at a boundary between transactions.
@@ -101,15 +132,15 @@ impl Planner {
         self.generation += 1;
     }
 
-    /// Returns the table's name if the map does not fit and its schema is worth reading again.
+    /// Returns the tables to read again before the map can be trusted, if any.
     #[inline]
     pub fn table_map(&mut self, id: u64, body: &[u8]) -> Option<BTreeSet<TableName>> {
         if self.maps.get(&id).is_some_and(|mapped| mapped.generation == self.generation && mapped.body == body) {
             return None;
         }
-        let plan = self.map(id, body.to_vec())?.plan.as_ref().filter(|plan| plan.fields.is_none())?;
-        let name = plan.name.clone();
-        self.doubted.insert(body[8..].to_vec()).then(|| [name].into())
+        let plan = self.map(id, body.to_vec())?.plan.as_ref().filter(|plan| plan.is_in_doubt)?;
+        let names = plan.rules.iter().map(|(_, table)| table).chain([&plan.name]).cloned().collect();
+        self.doubted.insert(body[8..].to_vec()).then_some(names)
     }
 
     fn map(&mut self, id: u64, body: Vec<u8>) -> Option<&mut Mapped> {
@@ -128,23 +159,35 @@ impl Planner {
 
     fn plan(&mut self, map: &TableMap) -> Option<Box<TablePlan>> {
         let name = Some(self.schema.case.fold(map.name.clone())).filter(|name| self.cares_for(name))?;
-        let layout = self.schema.table(&name).and_then(|table| map.layout(table));
-        let rules = self.rules.on(&name, self.schema.case);
-        let target = |id: &RuleId| Some(Target::new(*id, &self.rules[*id], &name, layout.as_ref()?));
+        let table = self.schema.table(&name);
+        let layout = table.and_then(|table| map.layout(table));
+        let (mut rules, mut targets) = (Vec::new(), Vec::new());
+        for source in [&name].into_iter().chain(self.schema.aliases(&name)) {
+            let layout = self.schema.table(source).and_then(|table| map.layout(table));
+            for id in self.rules.on(source, self.schema.case) {
+                rules.push((id, source.clone()));
+                targets.extend(layout.as_ref().map(|layout| Target::new(id, &self.rules[id], source, layout)));
+            }
+        }
+        let layout = layout.filter(|_| targets.len() == rules.len());
         if layout.is_some() {
             self.unused_columns.insert(name.clone(), Vec::new());
         }
         Some(Box::new(TablePlan {
-            targets: rules.iter().filter_map(target).collect(),
             cascades: Cascade::all(&name, layout.as_ref(), &self.schema, &self.rules),
+            is_in_doubt: layout.is_none() || table.is_some_and(|table| map.is_wider_than(table)),
+            is_sequence: table.is_some_and(|table| table.engine == Engine::Sequence),
+            is_versioned: layout.as_ref().is_some_and(|layout| layout.row_end().is_some()),
             fields: layout.map(|layout| layout.fields(self.mariadb)),
             name,
             rules,
+            targets,
         }))
     }
 
-    fn cares_for(&self, table: &TableName) -> bool {
-        self.schema.is_parent(table) || !self.rules.on(table, self.schema.case).is_empty()
+    pub fn cares_for(&self, table: &TableName) -> bool {
+        let has_rules = |table| !self.rules.on(table, self.schema.case).is_empty();
+        self.schema.is_parent(table) || has_rules(table) || self.schema.aliases(table).into_iter().any(has_rules)
     }
 
     /// Returns the table's first rule and the number of rows, if it has a rule.
@@ -161,7 +204,11 @@ impl Planner {
                 return None;
             }
         };
-        let TablePlan { name, rules: ids, fields, targets, cascades } = mapped.plan.as_deref_mut()?;
+        let TablePlan { name, rules: ids, fields, is_sequence, is_versioned, targets, cascades, .. } =
+            mapped.plan.as_deref_mut()?;
+        if rows.op == Op::Delete || rows.op == Op::Update && *is_versioned {
+            self.known.lose_rows(name);
+        }
         let (rules, work) = (&*self.rules, self.xa.open.as_mut().unwrap_or(&mut self.work));
         let cascades = if rows.may_hide_cascades(self.mariadb) { &cascades[..] } else { &[] };
         if ids.is_empty() && (cascades.is_empty() || rows.op == Op::Insert) {
@@ -173,19 +220,30 @@ impl Planner {
                 cascades.iter().for_each(|cascade| cascade.react(rules, change, work));
             })
         });
-        if count.is_none() {
-            ids.iter().for_each(|id| work.sweep(*id, &rules[*id], Some(name), Reason::SchemaMismatch));
+        if count.is_none() || *is_sequence {
+            let reason = if count.is_none() { Reason::SchemaMismatch } else { Reason::PartialImage };
+            ids.iter().for_each(|(id, table)| work.sweep(*id, &rules[*id], Some(table), reason));
             cascades.iter().for_each(|cascade| cascade.react_blindly(rules, work));
         }
         self.xa.bound(rules, &mut self.work);
-        Some((*ids.first()?, count?))
+        Some((ids.first()?.0, count?))
     }
 
     pub fn xa(&mut self, step: Xa) {
         self.xa.follow(step, &self.rules, &mut self.work);
     }
 
+    /// A restart empties every MEMORY table.
+    pub fn server_start(&mut self) {
+        for (name, _) in self.schema.tables().filter(|(_, table)| table.engine == Engine::Memory) {
+            for id in self.rules.on(name, self.schema.case) {
+                self.work.sweep(id, &self.rules[id], Some(name), Reason::Restart);
+            }
+        }
+    }
+
     pub fn sweep_all(&mut self, reason: Reason) {
+        self.known.forget_rows();
         self.xa.open.as_mut().unwrap_or(&mut self.work).sweep_rules(&self.rules, self.rules.ids(), reason);
     }
 }

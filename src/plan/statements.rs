@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{Planner, Reason};
-use crate::mysql::statement::Statement;
-use crate::rules::{TableName, TablePattern, same_column};
+use super::{Planner, Reason, Speed, Work};
+use crate::mysql::schema::{Engine, Table};
+use crate::mysql::statement::{Added, Statement};
+use crate::rules::{Action, Rule, RuleId, TableName, TablePattern, same_column};
 
 /// What a statement calls for: reading part of the schema again, and then sweeping.
 #[derive(Default)]
@@ -14,8 +15,9 @@ pub struct Upheaval {
     pub is_total: bool,
     sweep: BTreeSet<TableName>,
     dropped_database: Option<String>,
-    /// A table that gains a unique key, and how many it was known to have.
-    unique_keys: Option<(TableName, usize)>,
+    /// Tables whose written values stay, each with how many unique keys cascades into it have relied on.
+    redefined: Vec<(TableName, usize)>,
+    added: Added,
 }
 
 impl Planner {
@@ -23,10 +25,10 @@ impl Planner {
     pub fn consider(&mut self, statement: Statement, ignored: &[TablePattern]) -> Option<Upheaval> {
         let case = self.schema.case;
         let fold = |tables: Vec<TableName>| tables.into_iter().map(|table| case.fold(table)).collect::<BTreeSet<_>>();
-        let mut unique_keys = None;
-        let (named, sweep, dropped_database) = match statement {
+        let mut upheaval = Upheaval::default();
+        let (named, sweep) = match statement {
             Statement::Harmless => return None,
-            Statement::Unknown => return Some(Upheaval { is_total: true, ..Upheaval::default() }),
+            Statement::Unknown => return Some(Upheaval { is_total: true, ..upheaval }),
             Statement::Writes(target) => {
                 // Triggers and functions may have written anywhere.
                 if !target.is_some_and(|target| ignored.iter().any(|pattern| pattern.matches(&target, case))) {
@@ -34,48 +36,70 @@ impl Planner {
                 }
                 return None;
             }
-            Statement::Redefines(table, added) => {
-                let table = case.fold(table);
-                let known = self.schema.table(&table).filter(|known| added.unique_key && !known.unique_keys.is_empty());
-                unique_keys = known.map(|known| (table.clone(), known.unique_keys.len()));
-                let misread = self.was_read_ahead(&table, &added.columns).then(|| table.clone());
-                ([table].into(), misread.into_iter().collect(), None)
+            Statement::Creates(table) => (fold(vec![table]), BTreeSet::new()),
+            Statement::Redefines(tables, added) => {
+                let named = fold(tables);
+                let child = |name| self.schema.table(name).filter(|table| !table.foreign_keys.is_empty());
+                let unique_keys = |name| child(name).map_or(0, |table| table.unique_keys.len());
+                upheaval.redefined = named.iter().map(|name| (name.clone(), unique_keys(name))).collect();
+                let misread = named.iter().filter(|name| self.was_read_ahead(name, &added.columns)).cloned().collect();
+                upheaval.added = added;
+                (named, misread)
             }
-            Statement::Rewrites(tables) => (fold(tables.clone()), fold(tables), None),
+            Statement::Rewrites(tables) => (fold(tables.clone()), fold(tables)),
             Statement::DropsDatabase(database) => {
                 let database = case.fold(TableName::new(database, "")).database;
                 let known = self.schema.tables().map(|(name, _)| name).chain(self.schema.parents());
+                let known = known.chain(self.known.signatures.keys());
                 let tables: BTreeSet<_> = known.filter(|name| name.database == database).cloned().collect();
-                (tables.clone(), tables, Some(database))
+                upheaval.dropped_database = Some(database);
+                (tables.clone(), tables)
             }
         };
         // Renaming a parent or its columns rewrites its children's foreign keys.
         let children = sweep.iter().flat_map(|table| self.schema.references(table).map(|(child, _)| child.clone()));
-        let reload: BTreeSet<_> = named.into_iter().filter(|table| self.cares_for(table)).chain(children).collect();
-        let sweep = self.schema.with_descendants(sweep);
-        (!reload.is_empty() || dropped_database.is_some()).then_some(Upheaval {
-            reload,
-            is_total: false,
-            sweep,
-            dropped_database,
-            unique_keys,
-        })
+        // Any table may have become a MERGE table over a MyISAM one.
+        let may_merge = self.schema.tables().any(|(_, table)| table.engine == Engine::MyIsam);
+        let is_of_interest =
+            |table: &TableName| may_merge || self.cares_for(table) || self.known.signatures.contains_key(table);
+        upheaval.reload = named.into_iter().filter(is_of_interest).chain(children).collect();
+        upheaval.sweep = self.schema.with_descendants(sweep);
+        (!upheaval.reload.is_empty() || upheaval.dropped_database.is_some()).then_some(upheaval)
     }
 
     pub fn conclude(&mut self, upheaval: Upheaval) {
         self.doubted.clear();
         if upheaval.is_total {
+            self.trust_schema();
             return self.sweep_all(Reason::Ddl);
         }
-        // If the key was known already, cascades from before it may have spared a key for a duplicate of the row.
-        let was_known = |(name, count): &(TableName, usize)| {
-            self.schema.table(name).is_some_and(|it| it.unique_keys.len() <= *count)
-        };
-        let relied_on = upheaval.unique_keys.filter(was_known).map(|(name, _)| name);
-        for table in self.schema.with_descendants(upheaval.sweep.into_iter().chain(relied_on)) {
-            self.unused_columns.remove(&table);
-            for id in self.rules.on(&table, self.schema.case) {
-                self.work.sweep(id, &self.rules[id], Some(&table), Reason::Ddl);
+        let mut swept = upheaval.sweep;
+        for (name, unique_keys) in &upheaval.redefined {
+            // If the key was known already, cascades from before it may have spared a key for a duplicate of the row.
+            let was_known = self.schema.table(name).is_some_and(|table| table.unique_keys.len() <= *unique_keys);
+            if upheaval.added.unique_key && *unique_keys > 0 && was_known {
+                swept.insert(name.clone());
+            } else if !swept.contains(name) {
+                self.redefine(name, &upheaval.added);
+            }
+        }
+        let swept = self.schema.with_descendants(swept);
+        for table in &swept {
+            self.unused_columns.remove(table);
+            self.known.lose_rows(table);
+            for id in self.rules.on(table, self.schema.case) {
+                self.work.sweep(id, &self.rules[id], Some(table), Reason::Ddl);
+            }
+        }
+        for name in &upheaval.reload {
+            let signature = self.schema.table(name).map(|table| table.signature);
+            let is_redefined = upheaval.redefined.iter().any(|(redefined, _)| redefined == name);
+            // CREATE TABLE IF NOT EXISTS is logged even if the table is there, so it explains no change of a known one.
+            let is_created = !is_redefined && !self.known.signatures.contains_key(name);
+            if swept.contains(name) || is_created || is_redefined && upheaval.added.changes_select_star() {
+                self.known.redefine(name, signature.filter(|_| self.cares_for(name)));
+            } else if is_redefined {
+                self.known.rebuild(name, signature);
             }
         }
         // Tables that were gone before the schema was first read are known only by their rules.
@@ -87,6 +111,32 @@ impl Planner {
         }
     }
 
+    /// Plans for DDL that leaves the table's written values as they are.
+    fn redefine(&mut self, name: &TableName, added: &Added) {
+        for id in self.rules.on(name, self.schema.case) {
+            let rule = &self.rules[id];
+            let caches_whole_rows = rule.columns.is_none() && rule.value.is_none() && !is_bloom(rule);
+            if self.schema.table(name).is_some_and(|table| sees_recomputed_column(rule, table, added)) {
+                self.work.sweep(id, rule, Some(name), Reason::Ddl);
+            } else if added.changes_select_star() && caches_whole_rows {
+                self.work.sweep_at(Speed::Gentle, id, rule, Some(name), Reason::NewColumn);
+            }
+        }
+    }
+
+    /// The sweeps for tables that have changed outside the log and have been read again, with their rules.
+    pub fn sweeps_for_unlogged_ddl(&mut self, tables: &BTreeSet<TableName>) -> (Vec<RuleId>, Work) {
+        self.doubted.clear();
+        let (mut ids, mut work) = (Vec::new(), Work::default());
+        for table in tables.iter().flat_map(|table| self.schema.aliases(table).into_iter().chain([table])) {
+            for id in self.rules.on(table, self.schema.case) {
+                work.sweep(id, &self.rules[id], Some(table), Reason::UnloggedDdl);
+                ids.push(id);
+            }
+        }
+        (ids, work)
+    }
+
     /// Whether rows from before these columns were added have been decoded with a schema that has them.
     fn was_read_ahead(&self, name: &TableName, added_columns: &[String]) -> bool {
         let Some((table, unused)) = self.schema.table(name).zip(self.unused_columns.get(name)) else { return false };
@@ -94,4 +144,22 @@ impl Planner {
             .iter()
             .any(|added| table.column(added).is_some() && !unused.iter().any(|it| same_column(it, added)))
     }
+}
+
+fn is_bloom(rule: &Rule) -> bool {
+    matches!(rule.action, Action::Bloom(_))
+}
+
+/// Whether the rule's keys depend on a stored column that a rebuild of the table may have given other values.
+fn sees_recomputed_column(rule: &Rule, table: &Table, added: &Added) -> bool {
+    let is_new = |name: &str| added.columns.iter().any(|added| same_column(added, name));
+    let is_seen = |name: &str| {
+        rule.columns.is_none() && !is_bloom(rule)
+            || rule.inputs().into_iter().chain(rule.watched()).any(|used| same_column(used, name))
+    };
+    table
+        .columns
+        .iter()
+        .flatten()
+        .any(|column| column.may_be_recomputed && !is_new(&column.name) && is_seen(&column.name))
 }

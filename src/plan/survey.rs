@@ -1,17 +1,21 @@
 //! What the schema says about the rules: the shapes of their keys, and which have lost a column.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::name_value;
 use crate::mysql::ResultColumn;
 use crate::mysql::schema::Schema;
 use crate::rules::{Rule, RuleId, Rules, Shape, Shapes, TableName};
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Survey {
     /// For each rule. Past shapes stay, since keys from before a change of type are still cached.
     pub shapes: Vec<Shapes>,
     broken: BTreeSet<(TableName, RuleId)>,
+    /// Rules whose rows can change without the log telling.
+    blind: BTreeSet<(TableName, RuleId)>,
+    /// Rules whose sweep has spared a key that may be no cache.
+    pub spared: BTreeSet<RuleId>,
     /// Bloom filters that a daemon of another name keeps too.
     contested: BTreeSet<RuleId>,
     /// Rises whenever the shapes may have changed.
@@ -21,7 +25,7 @@ pub struct Survey {
 impl Survey {
     pub fn of(rules: &Rules, schema: &Schema) -> Self {
         let shapes = rules.iter().map(|rule| vec![BTreeSet::new(); rule.key.placeholders.len()]).collect();
-        let mut survey = Self { shapes, broken: BTreeSet::new(), contested: BTreeSet::new(), version: 0 };
+        let mut survey = Self { shapes, ..Self::default() };
         let named = rules.iter().filter_map(|rule| rule.table.exact()).map(|name| schema.case.fold(name.clone()));
         let tables: BTreeSet<_> = named.chain(schema.tables().map(|(name, _)| name.clone())).collect();
         tables.iter().for_each(|table| survey.take_up(table, rules, schema));
@@ -52,6 +56,11 @@ impl Survey {
             } else {
                 self.broken.insert((name.clone(), id))
             };
+            if schema.blind_spot(name).is_some() {
+                self.blind.insert((name.clone(), id))
+            } else {
+                self.blind.remove(&(name.clone(), id))
+            };
         }
     }
 
@@ -67,6 +76,11 @@ impl Survey {
         for (shapes, past) in self.shapes[rule].iter_mut().zip(past) {
             past.iter().for_each(|shape| add_shape(shapes, shape.clone()));
         }
+    }
+
+    /// As the checkpoint stores them.
+    pub fn shapes_by_fingerprint(&self, rules: &Rules) -> BTreeMap<String, Shapes> {
+        rules.iter().map(|rule| rule.fingerprint.clone()).zip(self.shapes.iter().cloned()).collect()
     }
 
     /// Forgets past shapes, wherever `current` has one.
@@ -85,7 +99,16 @@ impl Survey {
     }
 
     pub fn broken(&self) -> impl Iterator<Item = RuleId> {
-        self.broken.iter().map(|(_, rule)| rule).chain(&self.contested).copied()
+        self.incomplete().chain(self.blind()).chain(self.contested.iter().chain(&self.spared).copied())
+    }
+
+    /// Rules that have lost their table or a column.
+    pub fn incomplete(&self) -> impl Iterator<Item = RuleId> {
+        self.broken.iter().map(|(_, rule)| *rule)
+    }
+
+    pub fn blind(&self) -> impl Iterator<Item = RuleId> {
+        self.blind.iter().map(|(_, rule)| *rule)
     }
 }
 

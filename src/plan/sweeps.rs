@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::rules::{RuleId, TableName, Value};
+use crate::rules::{RuleId, Rules, TableName, Value};
 
 const MOST_BYTES: usize = 4 << 20;
 /// What a hash set spends on a value besides its bytes.
@@ -31,6 +31,9 @@ macro_rules! reasons {
 reasons! {
     Start "start",
     Ddl "ddl",
+    NewColumn "new_column",
+    UnloggedDdl "unlogged_ddl",
+    Restart "restart",
     Statement "statement",
     Cascade "cascade",
     PartialImage "partial_image",
@@ -84,9 +87,21 @@ pub struct Spare {
     pub fate: Fate,
 }
 
+/// How fast a sweep deletes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum Speed {
+    #[default]
+    Full,
+    /// Slowly at first, since the keys of a first start are most likely right.
+    Rising,
+    /// Slowly throughout, and nothing waits for it. The keys lack a column, but hold nothing wrong.
+    Gentle,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Scope {
     pub rule: RuleId,
+    pub speed: Speed,
     /// One for each placeholder of the key.
     pub bindings: Vec<Binding>,
     /// Whether a column is bound, and not only a table's name.
@@ -120,6 +135,16 @@ pub struct Sweeps {
 }
 
 impl Sweeps {
+    /// After every key of these rules, even one that is known without a scan.
+    pub fn of_all_keys(rules: &Rules, ids: impl IntoIterator<Item = RuleId>) -> Self {
+        let mut sweeps = Self::default();
+        for rule in ids {
+            let bindings = vec![Binding::Free; rules[rule].key.placeholders.len()];
+            sweeps.add(Scope { rule, speed: Speed::Full, bindings, is_narrow: false, spare: None }, [Vec::new()], []);
+        }
+        sweeps
+    }
+
     pub fn add(
         &mut self,
         mut scope: Scope,
@@ -185,7 +210,8 @@ mod tests {
 
     #[test]
     fn too_many_values_widen_their_own_rule_and_no_other() {
-        let scope = |rule| Scope { rule, bindings: vec![Binding::Exact], is_narrow: true, spare: None };
+        let scope =
+            |rule| Scope { rule, speed: Speed::Full, bindings: vec![Binding::Exact], is_narrow: true, spare: None };
         let mut sweeps = Sweeps::default();
         sweeps.add(scope(0), [b"7".to_vec()], []);
         (0..500_000u32).for_each(|value| sweeps.add(scope(1), [value.to_le_bytes().to_vec()], []));

@@ -1,6 +1,6 @@
 //! A rule laid over one table map: which fields it reads, and what a changed row then means for it.
 
-use super::{Reason, Work, name_value};
+use super::{Age, Reason, Work, name_value};
 use crate::mysql::binlog::{Change, Image, Layout, Speller};
 use crate::mysql::schema::Kind;
 use crate::rules::{Action, Form, Rule, RuleId, TableName, Value};
@@ -85,9 +85,10 @@ impl Target {
         }
         // A Bloom filter only ever gains items.
         let old = change.old.filter(|_| moved && !matches!(rule.action, Action::Bloom(_)));
-        for image in [old, change.new].into_iter().flatten() {
+        for (image, age) in [(old, Age::Old), (change.new, if moved { Age::New } else { Age::Old })] {
+            let Some(image) = image else { continue };
             self.inputs.iter().zip(&mut self.values).for_each(|(input, value)| input.read(image, value));
-            work.add_row(self.rule, rule, &self.values, self.why_unknown);
+            work.add_row(self.rule, rule, &self.values, age, self.why_unknown);
         }
     }
 

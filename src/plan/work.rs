@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Binding, Keys, Reason, Scope, Spare, Sweeps};
-use crate::rules::{Action, DATABASE, Form, Rule, RuleId, Rules, TABLE, TableName, Value, colon_hash, pack, unpack};
+use super::{Binding, Keys, Reason, Scope, Spare, Speed, Sweeps};
+use crate::rules::{
+    Action, DATABASE, Form, Query, Rule, RuleId, Rules, TABLE, TableName, Value, colon_hash, pack, same_column, unpack,
+};
 
 /// A stretch ends at about this many bytes of keys, so that a large transaction streams.
 const FULL: usize = 64 << 10;
@@ -18,25 +20,34 @@ pub struct Work {
     item: Vec<u8>,
 }
 
-/// What a cascade knows beyond the values.
+/// What is known beyond the values, mostly by a cascade.
 #[derive(Default)]
 pub struct Hints<'a> {
     /// For each placeholder of the key, the collation by which its value is to be compared.
     pub collations: &'a [Option<Arc<str>>],
     pub spare: Option<Arc<Spare>>,
     pub moved_to: Option<Value>,
+    pub speed: Speed,
+}
+
+/// Whether a row had these values before the change.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Age {
+    Old,
+    New,
 }
 
 impl Work {
     /// `values` are the rule's [`Rule::inputs`], and `reason` is why some may be unknown.
     #[inline]
-    pub fn add_row(&mut self, id: RuleId, rule: &Rule, values: &[Value], reason: Reason) {
+    pub fn add_row(&mut self, id: RuleId, rule: &Rule, values: &[Value], age: Age, reason: Reason) {
         if rule.lookup.is_none() {
             self.add(id, rule, values, reason, Hints::default());
         } else if values.iter().any(|value| value.form == Form::Unknown) {
             self.sweep(id, rule, None, reason);
         } else {
             self.item.clear();
+            self.item.push(age as u8);
             values.iter().for_each(|value| value.pack(&mut self.item));
             self.keys.push(id, &self.item);
         }
@@ -97,23 +108,49 @@ impl Work {
         self.sweeps.reasons.add(reason);
         let is_narrow =
             rule.key.placeholders.iter().zip(values).any(|(it, value)| it.is_column() && value.is_spelled());
-        self.sweeps.add(Scope { rule: id, bindings, is_narrow, spare: hints.spare }, [parts], hints.moved_to);
+        self.sweeps.add(
+            Scope { rule: id, speed: hints.speed, bindings, is_narrow, spare: hints.spare },
+            [parts],
+            hints.moved_to,
+        );
     }
 
     /// All of the rule's keys, or all that come from `table`. An empty table name stands for any in the database.
     pub fn sweep(&mut self, id: RuleId, rule: &Rule, table: Option<&TableName>, reason: Reason) {
+        self.sweep_at(Speed::Full, id, rule, table, reason);
+    }
+
+    pub fn sweep_at(&mut self, speed: Speed, id: RuleId, rule: &Rule, table: Option<&TableName>, reason: Reason) {
+        let hints = Hints { speed, ..Hints::default() };
         let table = table.or(rule.table.exact());
         let value = |name: &str| table.and_then(|table| name_value(name, table)).filter(|it| !it.bytes.is_empty());
         let values: Vec<_> = rule.key.placeholders.iter().map(|it| value(&it.name).unwrap_or_default()).collect();
         if rule.key.has_star() || !values.iter().all(Value::is_spelled) {
-            return self.narrow(id, rule, &values, reason, Hints::default());
+            return self.narrow(id, rule, &values, reason, hints);
         }
         self.sweeps.reasons.add(reason);
         match &rule.lookup {
             // The items of such a rule are parameters, so even its one key is left to the sweeper.
-            Some(_) => self.narrow(id, rule, &values, reason, Hints::default()),
+            Some(_) => self.narrow(id, rule, &values, reason, hints),
             None => self.keys.push(id, &rule.whole_key(&rule.key.rendered(&values))),
         }
+    }
+
+    /// For an old row whose lookup finds nothing: the rows that it led to may have gone with it. `inputs` are the rule's.
+    pub fn sweep_for_empty_lookup(&mut self, id: RuleId, rule: &Rule, lookup: &Query, inputs: &[Value]) {
+        let input = |name: &str| Some(&inputs[rule.inputs().iter().position(|input| same_column(input, name))?]);
+        let is_echoed = |name: &String| lookup.echoes.iter().any(|(_, parameter)| same_column(parameter, name));
+        let mut links = lookup.parameters.iter().zip(inputs).filter(|(name, _)| !is_echoed(name)).peekable();
+        // A NULL never led to another row.
+        if links.peek().is_some() && links.all(|(_, value)| value.form == Form::Null) {
+            return;
+        }
+        let value = |name: &str| match lookup.echoes.iter().find(|(column, _)| same_column(column, name)) {
+            Some((_, parameter)) => input(parameter),
+            None => input(name).filter(|_| name.starts_with('@')),
+        };
+        let values: Vec<_> = rule.names().into_iter().map(|name| value(name).cloned().unwrap_or_default()).collect();
+        self.add(id, rule, &values, Reason::Lookup, Hints::default());
     }
 
     pub fn sweep_rules(&mut self, rules: &Rules, ids: impl IntoIterator<Item = RuleId>, reason: Reason) {
@@ -155,6 +192,12 @@ impl Work {
         self.keys.seal();
         Self { item: Vec::new(), ..self }
     }
+}
+
+/// What the item of a rule with a lookup holds: the row's age, and its [`Rule::inputs`].
+pub fn lookup_inputs(item: &[u8]) -> (Age, Vec<Value>) {
+    let age = if item.first() == Some(&(Age::Old as u8)) { Age::Old } else { Age::New };
+    (age, unpack(item.get(1..).unwrap_or_default()).map(Value::from_part).collect())
 }
 
 /// The value of `@database` or `@table`.

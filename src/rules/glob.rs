@@ -5,6 +5,8 @@ use std::fmt;
 use regex::bytes::RegexSet;
 use serde::{Deserialize, Serialize};
 
+use crate::sql::unquote;
+
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
     pub database: String,
@@ -48,10 +50,12 @@ pub struct TablePattern(pub TableName);
 
 impl TablePattern {
     pub fn parse(text: &str, default_database: Option<&str>) -> Result<Self, String> {
-        let clean = |part: &str| part.trim().trim_matches('`').to_owned();
-        let name = match (text.split_once('.'), default_database) {
-            (Some((database, table)), _) => TableName::new(clean(database), clean(table)),
-            (None, Some(database)) => TableName::new(database, clean(text)),
+        // A dot between backticks is part of a name.
+        let dot =
+            text.match_indices('.').map(|(at, _)| at).find(|at| text[..*at].matches('`').count().is_multiple_of(2));
+        let name = match (dot, default_database) {
+            (Some(dot), _) => TableName::new(unquote(&text[..dot]), unquote(&text[dot + 1..])),
+            (None, Some(database)) => TableName::new(database, unquote(text)),
             (None, None) => {
                 return Err(format!(
                     "the table \"{text}\" has no database. Write database.table, or end UNSTALE_MYSQL_URL with /database"
@@ -141,6 +145,18 @@ mod tests {
             assert_eq!(fits(pattern, name, Case::Matters), expected, "{pattern} {name}");
         }
         assert!(fits("Us*", "users", Case::Ignored) && !fits("Us*", "users", Case::Matters));
+    }
+
+    #[test]
+    fn backticks_keep_a_dot_in_a_name() {
+        for (text, database, table) in [
+            ("`shop.eu`.`t`", "shop.eu", "t"),
+            (" `a.b` ", "app", "a.b"),
+            ("x . `a``b`", "x", "a`b"),
+            ("x.a.b", "x", "a.b"),
+        ] {
+            assert_eq!(TablePattern::parse(text, Some("app")).unwrap().0, TableName::new(database, table));
+        }
     }
 
     #[test]

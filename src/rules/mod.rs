@@ -72,6 +72,8 @@ pub struct Rule {
     pub table: TablePattern,
     pub key: Template,
     pub action: Action,
+    /// What TYPE says of the rule's keys. Sweeps need it to delete a list or the like that has no TTL.
+    pub redis_type: Option<String>,
     pub columns: Option<Vec<String>>,
     pub when: Vec<Condition>,
     pub lookup: Option<Query>,
@@ -162,9 +164,15 @@ impl Rules {
 
     /// The same for the same rules in any order.
     pub fn fingerprint(&self) -> String {
-        let mut all: Vec<_> = self.rules.iter().map(|rule| rule.fingerprint.as_str()).collect();
+        fingerprint(&self.fingerprints(self.ids()).concat())
+    }
+
+    /// Those of these rules, sorted and each once.
+    pub fn fingerprints(&self, ids: impl IntoIterator<Item = RuleId>) -> Vec<String> {
+        let mut all: Vec<_> = ids.into_iter().map(|id| self.rules[id].fingerprint.clone()).collect();
         all.sort_unstable();
-        fingerprint(&all.concat())
+        all.dedup();
+        all
     }
 }
 

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::{Action, Bloom, Condition, Query, Rule, TablePattern, Template, fingerprint, same_column};
+use crate::sql::unquote;
 
-/// Above this a template is a mistake, and would make every key that a sweep looks at costly.
-const LONGEST_TEMPLATE: usize = 1024;
 /// A Redis string holds 2^32 bits.
 const MOST_BLOOM_BITS: f64 = 4.0e9;
+const REDIS_TYPES: [&str; 6] = ["list", "set", "zset", "stream", "string", "hash"];
 
 pub fn rules(json: &str, default_database: Option<&str>) -> Result<Vec<Rule>, String> {
     let Pairs::<Written>(tables) = serde_json::from_str(json).map_err(|error| {
@@ -54,6 +54,7 @@ struct Members {
     when: Option<Pairs<Json>>,
     lookup: Option<String>,
     field: Option<String>,
+    r#type: Option<String>,
     publish: Option<String>,
     value: Option<String>,
     refresh: Option<bool>,
@@ -76,10 +77,15 @@ impl Members {
             let ttl = humantime::parse_duration(text.trim()).ok().filter(|ttl| ttl.as_millis() > 0);
             ttl.ok_or(format!("the ttl \"{text}\" is no duration. Write it like 90s or 1h"))
         });
+        let redis_type = self.r#type.as_ref().map(|name| name.trim().to_lowercase());
+        if let Some(name) = redis_type.as_deref().filter(|name| !REDIS_TYPES.contains(name)) {
+            return Err(format!("\"{name}\" is no type of key. Use one of: {}", REDIS_TYPES.join(", ")));
+        }
         let rule = Rule {
+            redis_type,
             fingerprint: fingerprint(&format!("{table} {}", Json::Object(given))),
             action: self.action(&key)?,
-            columns: self.columns.map(|names| names.iter().map(|name| name.trim().to_owned()).collect()),
+            columns: self.columns.map(|names| names.iter().map(|name| unquote(name)).collect()),
             when: self.when.into_iter().flat_map(|when| when.0).map(condition).collect::<Result<_, _>>()?,
             lookup: query(&self.lookup)?,
             value: query(&self.value)?,
@@ -105,9 +111,6 @@ impl Members {
     fn key(&self) -> Result<Template, String> {
         let text = [&self.key, &self.r#match, &self.bump, &self.bloom].into_iter().flatten().next();
         let text = text.map_or("", String::as_str);
-        if text.len() > LONGEST_TEMPLATE {
-            return Err(format!("a template is longer than {LONGEST_TEMPLATE} bytes. Shorten it"));
-        }
         let key = if self.r#match.is_some() { Template::parse_with_stars(text)? } else { Template::parse(text)? };
         if !key.is_distinctive() {
             return Err(format!(
@@ -158,7 +161,8 @@ impl Bloom {
 }
 
 fn check_company(given: &[&str]) -> Result<(), String> {
-    const NEEDS: [(&str, &[&str]); 13] = [
+    const NEEDS: [(&str, &[&str]); 14] = [
+        ("type", &["key", "match"]),
         ("field", &["key"]),
         ("publish", &["key"]),
         ("value", &["key"]),
@@ -202,7 +206,7 @@ fn condition((column, values): (String, Json)) -> Result<Condition, String> {
         Json::Array(values) => values,
         single => vec![single],
     };
-    Ok(Condition { values: values.into_iter().map(spell).collect::<Result<_, _>>()?, column: column.trim().into() })
+    Ok(Condition { values: values.into_iter().map(spell).collect::<Result<_, _>>()?, column: unquote(&column) })
 }
 
 /// An object's members in order, with those that are named twice kept.
@@ -296,6 +300,7 @@ mod tests {
             (r#"{"key": "a", "value": "SELECT 1", "ttl": "soon"}"#, "soon"),
             (r#"{"bloom": "a:{id}", "item": "{id}"}"#, "placeholder"),
             (r#"{"bloom": "a", "item": "{id}", "error_rate": 2}"#, "error_rate"),
+            (r#"{"key": "a", "type": "queue"}"#, "zset"),
             ("[]", "empty"),
             ("7", "template"),
         ] {

@@ -66,6 +66,11 @@ impl Pattern {
                 && [part, ANY_VALUE].iter().any(|it| self.colons.contains(&colon_hash(&self.fingerprint, it)))
     }
 
+    /// Whether nearly any word fits the placeholder.
+    pub fn is_text(&self, placeholder: usize) -> bool {
+        self.shapes[placeholder].iter().any(|shape| matches!(shape, Shape::Text | Shape::Anything | Shape::Bytes(_)))
+    }
+
     pub fn is_integer(&self, placeholder: usize) -> bool {
         self.shapes[placeholder] == [Shape::Integer]
     }

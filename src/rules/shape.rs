@@ -34,6 +34,10 @@ pub enum Shape {
 }
 
 impl Shape {
+    pub fn year(digits: u8) -> Self {
+        if digits == 2 { Self::OneOf((0..100).map(|year| format!("{year:02}")).collect()) } else { Self::Year }
+    }
+
     /// The shapes that a value of this shape can have after `filter`.
     pub fn filtered(self, filter: Filter) -> Vec<Self> {
         let relabel = |labels: BTreeSet<String>| {

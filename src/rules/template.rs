@@ -6,9 +6,16 @@ use sha1::Digest;
 
 use super::Value;
 use crate::error::did_you_mean;
+use crate::sql::unquote;
 
 pub const DATABASE: &str = "@database";
 pub const TABLE: &str = "@table";
+
+/// Above this a template is a mistake, and would make every key that a sweep looks at costly.
+const LONGEST_TEMPLATE: usize = 1024;
+const MOST_FILTERS: usize = 8;
+/// `hex` and `uuid` each double a value's length.
+const MOST_DOUBLINGS: usize = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Filter {
@@ -84,8 +91,8 @@ pub struct Placeholder {
 impl Placeholder {
     fn parse(text: &str) -> Result<Self, String> {
         let mut words = text.split('|').map(str::trim);
-        let name = words.next().unwrap_or_default().trim_matches('`');
-        let name = if name.starts_with('@') { name.to_lowercase() } else { name.to_owned() };
+        let name = unquote(words.next().unwrap_or_default());
+        let name = if name.starts_with('@') { name.to_lowercase() } else { name };
         if name.is_empty() {
             return Err("a placeholder is empty. Put a column's name between { and }".into());
         }
@@ -97,7 +104,14 @@ impl Placeholder {
             Some(&(_, filter)) => Ok(filter),
             None => Err(format!("there is no filter \"{word}\". Use one of: {}", names.join(", "))),
         };
-        Ok(Self { name, filters: words.map(filter).collect::<Result<_, _>>()? })
+        let filters: Vec<_> = words.map(filter).collect::<Result<_, _>>()?;
+        let doublings = filters.iter().filter(|filter| matches!(filter, Filter::Hex | Filter::Uuid)).count();
+        if filters.len() > MOST_FILTERS || doublings > MOST_DOUBLINGS {
+            return Err(format!(
+                "{name} has too many filters. Use at most {MOST_FILTERS}, and hex or uuid at most {MOST_DOUBLINGS} times"
+            ));
+        }
+        Ok(Self { name, filters })
     }
 
     pub fn is_column(&self) -> bool {
@@ -156,6 +170,9 @@ impl Template {
 
     fn read(text: &str, stars: bool) -> Result<Self, String> {
         let fault = |why: String| format!("in \"{text}\", {why}");
+        if text.len() > LONGEST_TEMPLATE {
+            return Err(format!("a template is longer than {LONGEST_TEMPLATE} bytes. Shorten it"));
+        }
         if text.trim() != text {
             return Err(fault("a space at the start or end would be part of the key. Remove it".into()));
         }
@@ -286,6 +303,9 @@ mod tests {
             ("a:{id|shout}", "shout"),
             ("a:{@tabel}", "@table"),
             ("a:{id} ", "space"),
+            ("a:{id|hex|hex|uuid|hex}", "too many"),
+            (&format!("a:{{id{}}}", "|lower".repeat(9)), "too many"),
+            (&"a".repeat(2000), "longer"),
         ] {
             assert!(Template::parse(template).unwrap_err().contains(words), "{template}");
         }

@@ -135,4 +135,4 @@ macro_rules! files {
         }
     };
 }
-files!(rows, images, statements, schemas, sweeps, cascades);
+files!(rows, images, statements, schemas, sweeps, cascades, indirect);

@@ -73,7 +73,7 @@ fn a_bad_setting_or_a_missing_server_hides_no_other_problem() {
         &daemon,
         &["check"],
         1,
-        &["UNSTALE_RULES", "UNSTALE_DRY_RUN", "UNSTALE_LOG", "UNSTALE_PROTECT?", "3 problems"],
+        &["UNSTALE_RULES", "UNSTALE_DRY_RUN", "UNSTALE_LOG", "Rename it to UNSTALE_PROTECT", "4 problems"],
     );
 }
 

@@ -90,11 +90,48 @@ fn settings_come_from_files_saved_on_windows() {
 }
 
 #[test]
-fn an_unknown_setting_gets_a_warning_with_the_nearest_name() {
+fn an_unknown_setting_gets_a_warning_and_a_misspelled_one_a_refusal() {
     let (mysql, cache) = users::servers();
-    let daemon = users::daemon(&mysql, &cache).set("SWEEP_RAET", 5).started();
+    cache.seed(["user:1"]);
+    for (typed, meant) in [("DRYRUN", "UNSTALE_DRY_RUN"), ("PROTECTED", "UNSTALE_PROTECT,")] {
+        let daemon = users::daemon(&mysql, &cache).set(typed, "true");
+        daemon.refuses(&[meant]);
+        assert_eq!(daemon.command(&["sweep"]).code, Some(2));
+    }
+    let daemon = users::daemon(&mysql, &cache).set("SERVICE_HOST", "127.0.0.1");
+    assert_eq!(daemon.command(&["sweep", "--dry-run"]).stdout, "user:1\n");
+    cache.kept(["user:1"]);
+    let daemon = daemon.started();
     users::is_served_by(&daemon);
-    assert!(daemon.log().contains("UNSTALE_SWEEP_RAET") && daemon.log().contains("UNSTALE_SWEEP_RATE"));
+    assert!(daemon.log().contains("UNSTALE_SERVICE_HOST is no setting"));
+}
+
+#[test]
+fn a_hundred_thousand_missing_tables_are_one_short_refusal() {
+    let (mysql, cache) = users::servers();
+    let rules: Vec<_> = (0..100_000).map(|n| format!(r#""t{n}": "k{n}:{{id}}""#)).collect();
+    let daemon = users::daemon(&mysql, &cache).unset("RULES");
+    let file = daemon.dir.write("rules", format!("{{{}}}", rules.join(",")));
+    let outcome = daemon.set("RULES_FILE", file).command(&["run"]);
+    assert!(outcome.code == Some(2) && outcome.stderr.len() < 10_000, "{:.2000}", outcome.stderr);
+    assert!(outcome.stderr.contains("and 99980 more"));
+}
+
+#[test]
+fn a_hangup_does_not_end_the_daemon() {
+    let (mysql, cache) = users::servers();
+    let daemon = users::daemon(&mysql, &cache).started();
+    daemon.signal("HUP");
+    crate::rig::wait("it says so", || daemon.log().contains("SIGHUP"));
+    users::is_served_by(&daemon);
+}
+
+#[test]
+fn a_dry_run_says_that_it_deletes_nothing() {
+    let (mysql, cache) = users::servers();
+    let daemon = users::daemon(&mysql, &cache).set("DRY_RUN", true).started();
+    assert_eq!((daemon.get("/sync").0, daemon.metric("unstale_dry_run")), (503, 1.0));
+    assert!(daemon.log().contains("nothing is deleted"));
 }
 
 #[test]
@@ -140,7 +177,12 @@ on_flavours!(a_server_that_cannot_serve_is_refused_with_the_remedy: mysql84, mar
 fn the_account_of_the_migrations_is_enough(flavour: Flavour) {
     let (mysql, cache) = (MySql::private(flavour, &[], ""), Redis::default());
     mysql.sql("DROP USER unstale");
-    mysql.sql(include_str!("../../migrations/01-account.sql"));
+    let account = include_str!("../../migrations/01-account.sql");
+    // As `mysql --force` would run it.
+    for statement in account.split(";\n").filter(|statement| !statement.is_empty()) {
+        assert!(mysql.session().try_sql(statement).is_err(), "it works unedited: {statement}");
+    }
+    mysql.sql(&account.replace("<password>", "'unstale'"));
     mysql.sql(include_str!("../../migrations/02-shop.sql"));
     let daemon = users::daemon(&mysql, &cache)
         .set("MYSQL_URL", format!("mysql://unstale:unstale@127.0.0.1:{}/shop", mysql.port))

@@ -1,6 +1,6 @@
 //! Two daemons with the same name and rules: one works, and the other takes over with nothing lost.
 
-use crate::rig::{Cache, Daemon, Database, sleep_ms, wait};
+use crate::rig::{Cache, Daemon, Database, Flavour, Redis, sleep_ms, wait};
 use crate::users::{self, TOUCH, recovered};
 
 fn pair(mysql: &Database, cache: &Cache, delay: &str) -> (Daemon, Daemon) {
@@ -90,4 +90,49 @@ fn the_name_decides_who_stands_by_for_whom() {
     let named = |name, port| users::daemon(&mysql.via(port), &cache).set("NAME", name).started();
     let daemons = [named("a", mysql.port), named("b", mysql.port), named("a", link.port)];
     assert_eq!(daemons.each_ref().map(Daemon::role), ["active", "active", "standby"]);
+}
+
+fn daemons_of_two_servers_run_side_by_side_under_one_name(flavour: Flavour) {
+    // MariaDB knows a server only by this number, which is seldom changed.
+    let (servers, cache) = ([(); 2].map(|()| users::private(flavour, &["--server-id=1"])), Redis::default());
+    let named = |server| users::daemon(server, &cache).set("NAME", "sidecar").delay("50ms");
+    let (first, mut second) = (named(&servers[0]).started(), named(&servers[1]));
+    second.spawn();
+    wait("it says why it is not ready", || second.get("/readyz").1.contains("names collide"));
+    users::change_one(&servers[1], &cache);
+    cache.gone(["user:1"]);
+    second.settle();
+    second.stop();
+    second.start();
+    assert_eq!([first.role(), second.role()], ["active", "active"]);
+    users::is_served_by(&first);
+    users::is_served_by(&second);
+    assert_eq!(first.metric("unstale_sweeps_total") + second.metric("unstale_sweeps_total"), 0.0);
+}
+on_flavours!(daemons_of_two_servers_run_side_by_side_under_one_name: mysql84, mariadb);
+
+#[test]
+fn a_daemon_that_saw_a_failover_first_stands_by_again_once_the_other_has_followed() {
+    let ((old, cache), new) = (users::servers(), users::private(Flavour::main(), &[]));
+    let link = crate::rig::Forwarder::to(old.port);
+    let slow = users::daemon(&new.via(link.port), &cache).set("NAME", "pair").started();
+    let quick = users::daemon(&new, &cache).set("NAME", "pair").started();
+    assert_eq!(quick.role(), "active");
+    link.retarget(new.port);
+    wait("it stands by", || quick.role() == "standby");
+    slow.settle();
+    users::is_served_by(&slow);
+}
+
+#[test]
+fn the_roles_hold_while_redis_evicts_the_lease() {
+    let (mysql, cache) = users::servers();
+    let (mut active, standby) = pair(&mysql, &cache, "50ms");
+    cache.run(("CONFIG", "SET", "maxmemory-policy", "volatile-ttl", "maxmemory", 1));
+    sleep_ms(5000);
+    assert!(!cache.info().contains("evicted_keys:0\r") && !standby.log().contains("taking over"));
+    mysql.sql(TOUCH);
+    standby.sync();
+    active.kill();
+    wait("the standby takes over", || standby.role() == "active");
 }

@@ -100,3 +100,19 @@ fn redis_is_verified_against_a_private_ca() {
         }
     }
 }
+
+#[test]
+fn a_version_1_certificate_is_named_as_the_cause() {
+    let (authority, tls) = (Authority::default(), Port::claim());
+    let ((certificate, key), ca) = (authority.issue_version_1(), authority.certificate());
+    let mysql = users::private(Flavour::main(), &[&format!("--ssl-cert={certificate}"), &format!("--ssl-key={key}")]);
+    let options =
+        format!("--tls-port {} --tls-cert-file {certificate} --tls-key-file {key} --tls-auth-clients no", tls.number);
+    let cache = Redis::with(&options.split(' ').collect::<Vec<_>>());
+    let redis_url = format!("rediss://127.0.0.1:{}", tls.number);
+    for (setting, url) in [("MYSQL_URL", mysql.url()), ("REDIS_URL", redis_url)] {
+        users::daemon(&mysql, &cache)
+            .set(setting, format!("{url}?ssl-ca={ca}"))
+            .refuses(&["version 1", "subjectAltName"]);
+    }
+}

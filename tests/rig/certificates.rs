@@ -36,6 +36,13 @@ impl Authority {
         self.file("ca.pem")
     }
 
+    /// Issues a certificate without extensions, as `openssl x509 -req` does by default before OpenSSL 3.2.
+    pub fn issue_version_1(&self) -> (String, String) {
+        self.openssl(&format!("req -config config {NEW_KEY} -keyout old.key -out request -subj /CN=127.0.0.1"));
+        self.openssl("x509 -req -in request -CA ca.pem -CAkey ca.key -set_serial 1 -days 2 -out old.pem");
+        (self.file("old.pem"), self.file("old.key"))
+    }
+
     /// Issues a certificate for a name such as `IP:127.0.0.1`, and returns its path and its key's.
     pub fn issue(&self, name: &str) -> (String, String) {
         let serial = fastrand::u32(1..);

@@ -28,6 +28,7 @@ impl Link {
 struct State {
     target: u16,
     delay: Duration,
+    rewrite: Option<(&'static [u8], &'static [u8])>,
     refusing: bool,
     dropped: bool,
     links: Vec<Arc<Link>>,
@@ -57,6 +58,11 @@ impl Forwarder {
     /// Adds latency in each direction, without limiting throughput.
     pub fn delay(&self, delay: Duration) {
         self.state.lock().unwrap().delay = delay;
+    }
+
+    /// Replaces these bytes, in either direction, with as many others.
+    pub fn rewrite(&self, from: &'static [u8], to: &'static [u8]) {
+        self.state.lock().unwrap().rewrite = Some((from, to));
     }
 
     /// Open connections stay open and carry nothing more; new ones work.
@@ -122,7 +128,13 @@ fn carry(link: &Link, from: usize, state: &Mutex<State>) {
         });
         let mut buffer = vec![0; 1 << 16];
         while let Ok(length @ 1..) = (&link.ends[from]).read(&mut buffer) {
-            let due = Instant::now() + state.lock().unwrap().delay;
+            let State { delay, rewrite, .. } = *state.lock().unwrap();
+            if let Some((old, new)) = rewrite
+                && let Some(at) = buffer[..length].windows(old.len()).position(|bytes| bytes == old)
+            {
+                buffer[at..at + old.len()].copy_from_slice(new);
+            }
+            let due = Instant::now() + delay;
             if sender.send((due, buffer[..length].to_vec())).is_err() {
                 break;
             }

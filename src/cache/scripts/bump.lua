@@ -1,4 +1,12 @@
+-- Raises a generation counter. ARGV: the time in microseconds.
+-- A full Redis allows an HDEL, and after one write lets a script finish. This one changes no counter.
+redis.pcall('HDEL', KEYS[1], '')
 -- A counter that was evicted or flushed must not count through its old generations again, whose keys may still be
--- cached. So a missing one starts from ARGV[1], the time in microseconds.
+-- cached. So a missing one starts from the time.
 redis.call('SET', KEYS[1], ARGV[1], 'NX')
-return redis.call('INCR', KEYS[1])
+local raised = redis.pcall('INCR', KEYS[1])
+if type(raised) == 'table' and (raised.err:find('WRONGTYPE', 1, true) or raised.err:find('not an integer', 1, true)) then
+  -- Only what is no counter is deleted: readers take a missing counter for an old generation.
+  return redis.call('UNLINK', KEYS[1])
+end
+return raised

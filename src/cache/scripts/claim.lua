@@ -1,12 +1,21 @@
--- Takes or renews the lease. Returns whether we hold it, and whether a standby has called since the last time.
--- ARGV: who we are, the lease's lifetime, our progress.
-local holder = redis.call('HGET', KEYS[1], 'holder')
+-- Takes or renews the lease. Returns whether we hold it and whether a standby has called since the last time; or else
+-- the holder's MySQL server and when it last renewed.
+-- KEYS: the lease, and its copy without a TTL, since a volatile-* policy evicts a short-lived key first.
+-- ARGV: who we are, the lease's lifetime, our progress, our server, our time, a renewal that we have seen stand too long.
+local key, renewed = KEYS[1], redis.call('HGET', KEYS[2], 'renewed')
+local is_recent = renewed and renewed ~= ARGV[6] and renewed + ARGV[2] > tonumber(ARGV[5])
+if is_recent and not redis.call('HGET', key, 'holder') then
+  key = KEYS[2]
+end
+local holder = redis.call('HGET', key, 'holder')
 if holder and holder ~= ARGV[1] then
-  redis.pcall('HSET', KEYS[1], 'standby', 1)
-  return {0, 0}
+  redis.pcall('HSET', key, 'standby', 1)
+  return {0, 0, redis.call('HGET', key, 'server') or '', renewed or ''}
 end
 -- A full Redis allows this write, and after one write lets a script finish.
+local calls = redis.call('HDEL', KEYS[1], 'standby') + redis.call('HDEL', KEYS[2], 'standby')
+for _, each in ipairs(KEYS) do
+  redis.call('HSET', each, 'holder', ARGV[1], 'progress', ARGV[3], 'server', ARGV[4], 'renewed', ARGV[5])
+end
 redis.call('PEXPIRE', KEYS[1], ARGV[2])
-redis.call('HSET', KEYS[1], 'holder', ARGV[1], 'progress', ARGV[3])
-redis.call('PEXPIRE', KEYS[1], ARGV[2])
-return {1, redis.call('HDEL', KEYS[1], 'standby')}
+return {1, math.min(calls, 1), '', ''}

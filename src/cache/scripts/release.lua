@@ -1,3 +1,5 @@
-if redis.call('HGET', KEYS[1], 'holder') == ARGV[1] then
-  redis.call('UNLINK', KEYS[1])
+for _, key in ipairs(KEYS) do
+  if redis.call('HGET', key, 'holder') == ARGV[1] then
+    redis.call('UNLINK', key)
+  end
 end

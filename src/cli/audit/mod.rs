@@ -15,14 +15,14 @@ use report::{Report, Stale, Tally};
 
 use super::output::{Progress, count};
 use super::row::Target;
-use super::sample::{Limits, Sample, all_keys};
+use super::sample::{Limits, Sample};
 use super::servers::{Servers, tables_by_rule};
 use crate::config::Settings;
 use crate::error::Result;
 use crate::invalidate::{Invalidator, Origin, printable};
 use crate::mysql::Connection;
 use crate::patience::Pace;
-use crate::plan::Work;
+use crate::plan::{Sweeps, Work};
 use crate::rules::{Action, RuleId, Rules, Template};
 
 const LOOKS_PER_SECOND: u32 = 2000;
@@ -78,7 +78,7 @@ struct Auditor<'a> {
     pace: Pace,
 }
 
-/// Whether no key is stale.
+/// Whether no key is stale, as far as any could be compared.
 pub async fn run(settings: Settings, options: Options) -> Result<bool> {
     let mut servers = Servers::connect(settings, &options.tables, options.fix).await?;
     let ids = servers.ids();
@@ -87,7 +87,7 @@ pub async fn run(settings: Settings, options: Options) -> Result<bool> {
     let (rules, most) = (&settings.rules, options.sample as usize);
     let is_bloom = |id: RuleId| matches!(rules[id].action, Action::Bloom(_));
 
-    let scanned = all_keys(rules, ids.iter().copied().filter(|id| rules[*id].key.constant().is_none()));
+    let scanned = Sweeps::of_all_keys(rules, ids.iter().copied().filter(|id| rules[*id].key.constant().is_none()));
     let limits =
         Limits { kept: most, looked_at: SCAN_FACTOR * most.max(1000) as u64, time: Duration::MAX, is_census: false };
     let shapes = invalidator.survey.lock().shapes.clone();
@@ -167,7 +167,7 @@ pub async fn run(settings: Settings, options: Options) -> Result<bool> {
             .filter(|it| it.fix == Some("deleted"))
             .for_each(|it| it.fix = Some("may not be deleted"));
     }
-    report.ok = report.stale.is_empty() && fixed.is_ok();
+    report.ok = report.stale.is_empty() && fixed.is_ok() && !report.compared_none();
     if options.json {
         super::output::say_json(&report)
     } else {

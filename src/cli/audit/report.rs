@@ -55,6 +55,11 @@ impl Tally {
 }
 
 impl Report {
+    /// Whether it found keys, and knows nothing of any.
+    pub fn compared_none(&self) -> bool {
+        self.rules.iter().all(|tally| tally.fresh + tally.stale == 0) && self.rules.iter().any(|it| it.uncompared() > 0)
+    }
+
     pub fn show(&self) {
         let mut shown: Vec<_> = self.rules.iter().collect();
         if shown.len() > MOST_RULES {
@@ -91,7 +96,12 @@ impl Report {
         let compared: u64 = self.rules.iter().map(|tally| tally.fresh + tally.stale).sum();
         let uncompared: u64 = self.rules.iter().map(Tally::uncompared).sum();
         say!("\n{} stale of {} compared; {uncompared} not compared.", self.stale.len(), count(compared, "key"));
-        if !self.sampled_all_keys {
+        if self.compared_none() {
+            say!(
+                "Nothing was compared, so this shows nothing. Give each rule a \"value\" query that returns the cached \
+                 bytes, or cache rows as JSON objects or hashes whose members are named like the columns."
+            );
+        } else if !self.sampled_all_keys {
             let advice =
                 if self.stale.is_empty() { "" } else { " Others may be stale too; `unstale sweep` clears all." };
             say!("This was a sample; --sample widens it.{advice}");

@@ -82,7 +82,7 @@ pub fn member_and_column(member: &Json, value: &Value, kind: &Kind) -> Likeness 
         // MariaDB's JSON is text.
         (Kind::Text { .. }, None) => container(&value.bytes).map_or(Unsure, |truth| json(member, &truth)),
         (_, None) => Unsure,
-        (Kind::Integer { .. } | Kind::Bit | Kind::Year | Kind::Decimal, Some(cached)) => number(&cached, truth),
+        (Kind::Integer { .. } | Kind::Bit | Kind::Year { .. } | Kind::Decimal, Some(cached)) => number(&cached, truth),
         (Kind::Unspellable(name), Some(cached)) if ["FLOAT", "DOUBLE"].contains(&&**name) => {
             match (cached.parse::<f64>(), truth.parse::<f64>()) {
                 // MySQL prints a FLOAT with six digits.

@@ -27,9 +27,12 @@ pub async fn check(settings: &Settings, examples: usize, survey: &mut Survey, re
     let (major, minor, patch) = mysql.server.version;
     let flavour = if mysql.server.mariadb { "MariaDB " } else { "" };
     report.mysql = Some(format!("{flavour}{major}.{minor}.{patch} at {}", settings.mysql.host_and_port));
-    mysql.logging_problems(&settings.mysql, rules).await?.into_iter().for_each(|it| report.problem("mysql", it));
+    mysql.logging_problems(&settings.mysql).await?.into_iter().for_each(|it| report.problem("mysql", it));
     check_stream(&settings.mysql, report).await?;
     mysql.logging_warnings().await?.into_iter().for_each(|warning| report.warning("mysql", warning));
+    if let Some(warning) = mysql.binlog_filter().await?.warning() {
+        report.warning("mysql", warning);
+    }
     if settings.lossless_failover && !mysql.server.has_gtids {
         report.warning(
             "mysql",

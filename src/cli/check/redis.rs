@@ -5,12 +5,12 @@ use std::time::Duration;
 use super::Report;
 use crate::cache::{Cache, Lifetime};
 use crate::cli::output::count;
-use crate::cli::sample::{Limits, Sample, all_keys};
+use crate::cli::sample::{Limits, Sample};
 use crate::cli::servers::recall;
 use crate::config::Settings;
 use crate::error::{Error, Result};
-use crate::invalidate::printable;
-use crate::plan::{Survey, name_value};
+use crate::invalidate::{SPARED_REMEDY, printable};
+use crate::plan::{Survey, Sweeps, name_value};
 use crate::rules::{Action, Rule, Value};
 
 const SCAN: Limits = Limits { kept: 50, looked_at: 100_000, time: Duration::from_secs(5), is_census: true };
@@ -34,7 +34,7 @@ pub async fn check(settings: &Settings, mut survey: Survey, report: &mut Report)
         Err(Error::Settings(problem)) => report.problem("redis", problem),
         other => drop(other?),
     }
-    let wanted = all_keys(&settings.rules, settings.rules.ids());
+    let wanted = Sweeps::of_all_keys(&settings.rules, settings.rules.ids());
     let sample = Sample::take(settings, &cache, &survey.shapes, &wanted, SCAN).await?;
     check_keys(settings, &cache, sample, report).await?;
     cache.demand_whole()
@@ -78,6 +78,16 @@ async fn check_keys(settings: &Settings, cache: &Cache, mut sample: Sample, repo
     for (id, rule) in settings.rules.iter().enumerate() {
         let mut fitting = sample.by_rule.remove(&id).unwrap_or_default();
         report.rules[id].fitting_keys = Some(fitting.count);
+        if let Some(key) = &fitting.spared {
+            let key = printable(key);
+            report.problem(
+                "spared keys",
+                format!(
+                    "the rule {rule}: {key:.200} fits it, but is a list, set, sorted set or stream without a TTL, which \
+                     sweeps spare. {SPARED_REMEDY}"
+                ),
+            );
+        }
         // Counters and filters are meant to last, and need not be there yet.
         if matches!(rule.action, Action::Bump | Action::Bloom(_)) {
             continue;

@@ -9,12 +9,14 @@ use mysql_common::binlog::events::{FormatDescriptionEvent, GtidEvent};
 use mysql_common::io::ParseBuf;
 
 use super::cursor::{Cursor, Group};
-use super::{Op, Rows, little_endian};
+use super::{Op, Rows, big_endian, little_endian};
 use crate::mysql::Gtid;
 use crate::mysql::statement::Statement;
 use crate::sql::{Dialect, Encoding, Lexer, Token};
 
 pub const HEADER: usize = 19;
+/// The largest `max_allowed_packet`. What inflates to more is corrupt.
+pub const LARGEST_EVENT: usize = 1 << 30;
 pub const ROTATE: u8 = 4;
 pub const FORMAT_DESCRIPTION: u8 = 15;
 pub const HEARTBEAT: u8 = 27;
@@ -33,6 +35,8 @@ pub enum Event<'a> {
     Rows(Rows<'a>),
     Statement(Statement),
     Xa(Xa),
+    /// The server was started, which emptied its MEMORY tables.
+    ServerStart,
     /// An incident, or an event of this type that is unknown or malformed.
     Unknown(u8),
 }
@@ -171,12 +175,15 @@ fn xid(lexer: Lexer) -> Option<Xid> {
 /// MariaDB's compression of events and columns: a byte of flags, the length, and zlib with or without its wrapper.
 pub fn inflate(compressed: &[u8]) -> Option<Vec<u8>> {
     let (flags, rest) = compressed.split_first()?;
-    let (data, mut out) = (rest.get(usize::from(flags & 7)..)?, Vec::new());
-    match flags & 0xf8 {
-        0x00 => out.extend_from_slice(rest),
-        0x80 => drop(flate2::read::ZlibDecoder::new(data).read_to_end(&mut out).ok()?),
-        0x88 => drop(flate2::read::DeflateDecoder::new(data).read_to_end(&mut out).ok()?),
+    let (length, data) = rest.split_at_checked(usize::from(flags & 7))?;
+    let inflater: Box<dyn Read> = match flags & 0xf8 {
+        0x00 => return Some(rest.to_vec()),
+        0x80 => Box::new(flate2::read::ZlibDecoder::new(data)),
+        0x88 => Box::new(flate2::read::DeflateDecoder::new(data)),
         _ => return None,
-    }
-    Some(out)
+    };
+    let length = Some(big_endian(length)).filter(|length| *length <= LARGEST_EVENT as u64)?;
+    let mut out = Vec::new();
+    inflater.take(length + 1).read_to_end(&mut out).ok()?;
+    (out.len() as u64 == length).then_some(out)
 }

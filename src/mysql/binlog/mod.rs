@@ -33,6 +33,8 @@ use crate::patience::SILENCE;
 pub const LOG_LOST: u16 = 1236;
 /// The number that a replica gives a failed checksum.
 const CORRUPT: u16 = 1743;
+/// In a file's header, after the format's and the server's version. Only the first file after a start has a time there.
+const START_TIME: Range<usize> = HEADER + 52..HEADER + 56;
 
 pub struct Binlog {
     packets: Packets,
@@ -122,7 +124,8 @@ impl Binlog {
                 return Err(Error::MySql { code: Some(LOG_LOST), message: "the binlog has been reset".into() });
             }
             cursor.pass(end, length);
-            return Ok(Some(Event::Quiet));
+            let is_start = event.get(START_TIME).is_some_and(|time| little_endian(time) != 0);
+            return Ok(Some(if is_start { Event::ServerStart } else { Event::Quiet }));
         }
         if self.has_checksums {
             event = verified(event)

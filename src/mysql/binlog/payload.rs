@@ -3,7 +3,7 @@
 use mysql_common::io::ParseBuf;
 use zstd::stream::raw::{Decoder, Operation};
 
-use super::event::HEADER;
+use super::event::{HEADER, LARGEST_EVENT};
 use super::little_endian;
 
 const STEP: usize = 64 << 10;
@@ -40,6 +40,9 @@ impl Payload {
     /// Makes the next event ready for [`Self::take`]: false after the last, and `None` if the data is corrupt.
     pub fn advance(&mut self, compressed: &[u8]) -> Option<bool> {
         while self.ready().is_none() {
+            if self.next_length() > Some(LARGEST_EVENT) {
+                return None;
+            }
             self.inflated.copy_within(self.start..self.end, 0);
             (self.start, self.end) = (0, self.end - self.start);
             self.inflated.resize(self.inflated.len().max(self.end + STEP), 0);
@@ -62,7 +65,11 @@ impl Payload {
 
     /// The length of the next event, if all of it is there.
     fn ready(&self) -> Option<usize> {
+        self.next_length().filter(|length| *length <= self.end - self.start)
+    }
+
+    fn next_length(&self) -> Option<usize> {
         let waiting = &self.inflated[self.start..self.end];
-        Some((little_endian(waiting.get(9..13)?) as usize).max(HEADER)).filter(|length| *length <= waiting.len())
+        Some((little_endian(waiting.get(9..13)?) as usize).max(HEADER))
     }
 }

@@ -33,7 +33,7 @@ impl Speller {
                 Form::Integer
             }
             (Cell::Bytes(raw), kind) => match self.write(raw, &mut value.bytes) {
-                Some(()) if matches!(kind, Kind::Bit | Kind::Year) => Form::Integer,
+                Some(()) if matches!(kind, Kind::Bit | Kind::Year { digits: 4 }) => Form::Integer,
                 Some(()) if kind.is_free_text() => Form::Text,
                 Some(()) => Form::Typed,
                 None => Form::Unknown,
@@ -48,6 +48,7 @@ impl Speller {
             (Stored::CompressedString, _) => self.string(&event::inflate(raw)?, out)?,
             (Stored::Decimal { precision, scale }, _) => decimal(raw, precision - scale, scale, out),
             (Stored::Bit, _) => padded(out, big_endian(raw), 1),
+            (Stored::Year, Kind::Year { digits: 2 }) => padded(out, little_endian(raw) % 100, 2),
             (Stored::Year, _) => padded(out, if raw == [0] { 0 } else { 1900 + little_endian(raw) }, 4),
             (Stored::Enum, Kind::Enum(labels)) => {
                 if let Some(index) = little_endian(raw).checked_sub(1) {

@@ -118,7 +118,7 @@ impl Field {
             | (Stored::Time(logged), Kind::Time { digits }) => logged == *digits,
             (Stored::Decimal { .. }, Kind::Decimal)
             | (Stored::Bit, Kind::Bit)
-            | (Stored::Year, Kind::Year)
+            | (Stored::Year, Kind::Year { .. })
             | (Stored::Date, Kind::Date)
             // With a fraction, MariaDB's old formats have a width that the map does not tell.
             | (Stored::OldDateTime, Kind::DateTime { digits: 0 })
@@ -170,15 +170,23 @@ impl TableMap {
         Some(map)
     }
 
+    /// Whether the rows have more columns than the table lists. They may be hidden ones, or new ones.
+    pub fn is_wider_than(&self, table: &Table) -> bool {
+        self.fields.as_ref().is_some_and(|fields| fields.len() > table.columns.len())
+    }
+
     /// Lays the schema's columns over the fields. `None` if the rows were not written with this schema.
     pub fn layout<'a>(&'a self, table: &'a Table) -> Option<Layout<'a>> {
         let fields = self.fields.as_deref()?;
-        let columns: Vec<_> = if self.names.len() == fields.len() {
+        let has_names = self.names.len() == fields.len();
+        let columns: Vec<_> = if has_names {
             self.names.iter().map(|name| table.column(name)).collect()
         } else {
-            // MariaDB, Aliyun and functional indexes add hidden columns at the end.
-            let hidden = std::iter::repeat_n(None, fields.len().checked_sub(table.columns.len())?);
-            table.columns.iter().map(Option::as_ref).chain(hidden).collect()
+            // Aliyun gives a table without a unique key a BIGINT row id, of which its schema says nothing.
+            let ends_in_bigint = fields.last().is_some_and(|last| last.stored == Stored::Integer && last.width == 8);
+            let most_hidden = table.hidden_columns + usize::from(table.unique_keys.is_empty() && ends_in_bigint);
+            let hidden = fields.len().checked_sub(table.columns.len()).filter(|hidden| *hidden <= most_hidden)?;
+            table.columns.iter().map(Option::as_ref).chain(std::iter::repeat_n(None, hidden)).collect()
         };
         let fits =
             fields.iter().zip(&columns).all(|(field, column)| column.is_none_or(|column| field.fits(&column.kind)));

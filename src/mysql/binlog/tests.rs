@@ -20,6 +20,20 @@ fn a_flipped_bit_fails_the_checksum() {
     assert_eq!(verified(&event), None);
 }
 
+#[test]
+fn nothing_inflates_past_the_length_that_it_states_or_that_an_event_can_have() {
+    let mut data = Vec::new();
+    std::io::Read::read_to_end(&mut flate2::read::ZlibEncoder::new(&[7; 5000][..], Default::default()), &mut data)
+        .unwrap();
+    let stating = |length: u32| event::inflate(&[&[0x84][..], &length.to_be_bytes(), &data].concat());
+    assert_eq!([5000, 10, 5001, u32::MAX].map(stating), [Some(vec![7; 5000]), None, None, None]);
+
+    let endless = zstd::encode_all(&vec![0xff; 4 << 20][..], 1).unwrap();
+    let mut payload = Payload::default();
+    payload.open(&[2, 1, 0, 0]);
+    assert_eq!(payload.advance(&endless), None);
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
 

@@ -23,11 +23,10 @@ impl Address {
     pub fn parse(text: &str) -> Result<Self, String> {
         let url = urls::parse(text, &["mysql", "mariadb"], FORM)?;
         let (mut mode, mut authority) = (None, None);
-        for (name, value) in url.query_pairs() {
-            match name.to_lowercase().replace('_', "-").as_str() {
+        for (name, value) in urls::options(&url, &["ssl-mode", "ssl-ca"])? {
+            match name {
                 "ssl-mode" => mode = Some(SslMode::parse(&value)?),
-                "ssl-ca" => authority = Some(PathBuf::from(&*value)),
-                _ => return Err(format!("the URL's option \"{name}\" is unknown. Use only ssl-mode and ssl-ca")),
+                _ => authority = Some(PathBuf::from(value)),
             }
         }
         if url.username().is_empty() {

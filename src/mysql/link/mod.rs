@@ -1,18 +1,21 @@
 //! A logged-in connection on which no wait is endless.
 
 mod address;
+mod login;
 mod tls;
 mod tunnel;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Conn, Row};
 
 pub use address::{Address, Endpoint};
+use login::TLS_FAILED;
 use tls::SslMode;
+use tunnel::Tunnel;
 pub(super) use tunnel::{Packet, Socket};
-use tunnel::{TLS_FAILED, Tunnel};
 
 use super::Server;
 use crate::error::{Error, Result};
@@ -59,7 +62,7 @@ impl Connection {
             // MySQL answers an unknown user with a plugin picked at random, which may be one that neither side has.
             Err(error) if is_about_a_plugin(&error) => {
                 return Err(Error::Settings(format!(
-                    "UNSTALE_MYSQL_URL: the login failed ({error}). Check that the user exists, with caching_sha2_password or mysql_native_password"
+                    "UNSTALE_MYSQL_URL: the login failed ({error}). Check that the user exists, and logs in with a password"
                 )));
             }
             Err(error @ mysql_async::Error::Io(_)) => {
@@ -91,6 +94,12 @@ impl Connection {
             take(read_row(row)?);
         }
         Ok(())
+    }
+
+    /// The server's variables among `names`, which is a list in SQL. One that this server lacks is left out.
+    pub(super) async fn variables(&mut self, names: &str) -> Result<BTreeMap<String, String>> {
+        let sql = format!("SHOW GLOBAL VARIABLES WHERE Variable_name IN ({names})");
+        Ok(self.rows::<(String, String)>(&sql).await?.into_iter().collect())
     }
 
     /// Says goodbye, so that the server counts no aborted client.

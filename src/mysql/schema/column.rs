@@ -14,6 +14,8 @@ pub struct Column {
     pub ends_row: bool,
     /// It can change without being named.
     pub is_generated: bool,
+    /// It is stored, and a session with other settings may compute another value when it rebuilds the table.
+    pub may_be_recomputed: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -24,7 +26,10 @@ pub enum Kind {
     },
     Decimal,
     Bit,
-    Year,
+    /// MariaDB still has YEAR(2).
+    Year {
+        digits: u8,
+    },
     Date,
     DateTime {
         digits: u8,
@@ -69,7 +74,7 @@ impl Kind {
             ("bigint", _) => integer(8),
             ("decimal", _) => Self::Decimal,
             ("bit", _) => Self::Bit,
-            ("year", _) => Self::Year,
+            ("year", _) => Self::Year { digits: size.unwrap_or(4) },
             ("date", _) => Self::Date,
             ("datetime", _) => Self::DateTime { digits },
             ("timestamp", _) => Self::Timestamp { digits },
@@ -94,7 +99,7 @@ impl Kind {
         Some(match self {
             Self::Integer { .. } | Self::Bit => Shape::Integer,
             Self::Decimal => Shape::Decimal,
-            Self::Year => Shape::Year,
+            Self::Year { digits } => Shape::year(*digits),
             Self::Date => Shape::Date,
             Self::DateTime { .. } | Self::Timestamp { .. } => Shape::DateTime,
             Self::Time { .. } => Shape::Time,

@@ -6,16 +6,23 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::{Charset, Column, Kind, Schema, Table};
+use super::expression::depends_on_session;
+use super::listing::condition;
+use super::{BlindSpot, Charset, Column, Engine, Kind, Schema, Table};
 use crate::error::Result;
-use crate::mysql::Connection;
-use crate::rules::{Rules, TableName, TablePattern};
+use crate::mysql::{BinlogFilter, Connection};
+use crate::rules::{Rules, TableName};
 use crate::sql::quote_name;
 
 /// `information_schema` is slow on a server with very many tables, and a table under DDL keeps its readers waiting.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Up to this many tables are asked for one by one, which spares old servers opening all the others.
 const FEW: usize = 20;
+
+/// No such database; no such table; the table is in no engine; a name that no table can have.
+const MISSING: [u16; 6] = [1049, 1146, 1932, 1059, 1102, 1103];
+/// The account is barred from the database, or from the table.
+const HIDDEN: [u16; 2] = [1044, 1142];
 
 /// Tables as they are now; `None` for one that is gone.
 pub type Tables = BTreeMap<TableName, Option<Table>>;
@@ -44,8 +51,12 @@ impl Schema {
         // The connection may have died while idle, which must not take the long wait below to show.
         connection.run("DO 0").await?;
         for name in names {
-            // `information_schema` would answer with the old columns; this waits for the table's lock.
-            connection.patiently::<mysql_async::Row>(&format!("SHOW COLUMNS FROM {}", quote_table(name))).await?;
+            // `information_schema` would answer with the old columns. This waits for the table's lock, even if it then fails.
+            let sql = format!("SHOW COLUMNS FROM {}", quote_table(name));
+            match connection.slowly(async |mysql| mysql.run(&sql).await).await {
+                Err(error) if !error.is_lasting_refusal() => return Err(error),
+                _ => {}
+            }
         }
         self.read(connection, names.clone()).await
     }
@@ -54,19 +65,18 @@ impl Schema {
     pub async fn read_unique_keys(&mut self, connection: &mut Connection, name: &TableName) -> Result<()> {
         let Some(table) = self.tables.get_mut(name).filter(|table| table.unique_keys.is_empty()) else { return Ok(()) };
         let mut constraints = Table::default();
-        for (_, sql) in
-            connection.patiently::<(String, Vec<u8>)>(&format!("SHOW CREATE TABLE {}", quote_table(name))).await?
-        {
+        if let Some(sql) = connection.show_create_table(name).await? {
             constraints.read_constraints(&sql, &name.database, self.case);
         }
         table.unique_keys = constraints.unique_keys;
         Ok(())
     }
 
-    /// The tables, and the parents not yet known that cascade into them.
+    /// The tables, and those not yet known that change their rows: parents, MERGE tables and their members.
     async fn read(&mut self, connection: &mut Connection, mut names: BTreeSet<TableName>) -> Result<Tables> {
         // Names in SHOW CREATE TABLE and strings in the queries below are quoted as this mode has it.
         connection.run("SET sql_mode = '', sql_quote_show_create = 1").await?;
+        let filter = connection.binlog_filter().await?;
         let mut all = Tables::new();
         while !names.is_empty() {
             let mut by_database = BTreeMap::<_, BTreeSet<_>>::new();
@@ -75,15 +85,20 @@ impl Schema {
             }
             let mut found = HashMap::default();
             for (database, tables) in by_database {
-                let usual = std::mem::replace(&mut connection.patience, PATIENCE);
-                let tables = self.describe(connection, database, &tables).await;
-                connection.patience = usual;
-                found.extend(tables?);
+                let describe = async |mysql: &mut Connection| self.describe(mysql, database, &tables, &filter).await;
+                found.extend(connection.slowly(describe).await?);
             }
-            let parents: Vec<_> =
-                found.values().flat_map(|table| &table.foreign_keys).map(|key| key.parent.clone()).collect();
+            let mut related = BTreeSet::new();
+            for table in found.values() {
+                let parents = table.foreign_keys.iter().map(|key| &key.parent).filter(|it| !self.is_parent(it));
+                related.extend(parents.chain(&table.members).cloned());
+            }
+            let is_my_isam = |table: &Table| table.engine == Engine::MyIsam;
+            if found.iter().any(|(name, table)| is_my_isam(table) && !self.table(name).is_some_and(is_my_isam)) {
+                related.extend(connection.merge_tables().await?);
+            }
             all.extend(names.into_iter().map(|name| (name.clone(), found.remove(&name))));
-            names = parents.into_iter().filter(|parent| !self.is_parent(parent) && !all.contains_key(parent)).collect();
+            names = related.into_iter().filter(|name| self.table(name).is_none() && !all.contains_key(name)).collect();
         }
         Ok(all)
     }
@@ -93,95 +108,147 @@ impl Schema {
         connection: &mut Connection,
         database: &str,
         wanted: &BTreeSet<&str>,
+        filter: &BinlogFilter,
     ) -> Result<HashMap<TableName, Table>> {
-        type Described = (String, usize, String, Vec<u8>, Option<String>, Option<String>, Vec<u8>);
-        let quote = |text: &str| mysql_async::Value::from(text).as_sql(false);
-        let in_database = format!("TABLE_SCHEMA = {}", quote(database));
-        let filters = match wanted.len() {
-            ..=FEW => wanted.iter().map(|table| format!("{in_database} AND TABLE_NAME = {}", quote(table))).collect(),
-            _ => vec![in_database],
+        let is_few = wanted.len() <= FEW;
+        let conditions = if is_few {
+            wanted.iter().map(|table| condition(database, [*table].into_iter())).collect()
+        } else {
+            vec![condition(database, wanted.iter().copied())]
         };
-        let case = self.case;
-        let name =
-            |table: String| Some(case.fold(TableName::new(database, table))).filter(|it| wanted.contains(&*it.table));
-        let mut tables = HashMap::<TableName, Table>::default();
-        let mut collations = HashMap::<String, Arc<str>>::default();
-        for filter in filters {
-            let sql = format!(
-                "SELECT TABLE_NAME, ORDINAL_POSITION, COLUMN_NAME, COLUMN_TYPE, CHARACTER_SET_NAME, COLLATION_NAME,
-                 LEFT(COALESCE(GENERATION_EXPRESSION, ''), 9) FROM information_schema.COLUMNS WHERE {filter}"
-            );
-            // A character set that is met for the first time is fetched, and the columns are read again.
-            loop {
-                let mut unknown = BTreeSet::new();
-                let take = |(table, position, column, declared, charset, collation, generation): Described| {
-                    let (Some(table), Some(index)) = (name(table), position.checked_sub(1)) else { return };
-                    let text = charset.zip(collation).and_then(|(charset, collation)| {
-                        let known =
-                            self.charsets.get(&charset).cloned().or_else(|| Charset::unicode(&charset).map(Arc::new));
-                        unknown.extend(known.is_none().then_some(charset));
-                        Some((known?, collations.entry(collation).or_insert_with_key(|it| it.as_str().into()).clone()))
-                    });
-                    let kind = Kind::parse(&String::from_utf8_lossy(&declared), text);
-                    let columns = &mut tables.entry(table).or_default().columns;
-                    columns.resize(columns.len().max(position), None);
-                    let (ends_row, is_generated) = (generation == b"ROW END", !generation.is_empty());
-                    columns[index] = Some(Column { name: column.into(), kind, ends_row, is_generated });
-                };
-                connection.each_row(&sql, take).await?;
-                if unknown.is_empty() {
-                    break;
-                }
-                for charset in unknown {
-                    self.charsets.insert(charset.clone(), Charset::load(connection, &charset).await?.into());
-                }
+        // The signatures come first, so that a change during the rest shows as a difference later.
+        let mut tables = HashMap::default();
+        for (name, (engine, signature)) in connection.list(&conditions, filter).await? {
+            if name.database == database && wanted.contains(&*name.table) {
+                let blind_spot = signature.is_filtered.then(|| BlindSpot::Filtered(filter.to_string()));
+                tables.insert(name, Table { engine, signature, blind_spot, ..Table::default() });
             }
+        }
+        for condition in &conditions {
+            self.read_columns(connection, database, condition, &mut tables).await?;
+        }
+        tables.retain(|_, table| !table.columns.is_empty());
+
+        // Among many tables, only those that may have foreign keys or members are worth a query each.
+        let mut children = BTreeSet::new();
+        if !is_few {
             let sql = format!(
                 "SELECT DISTINCT BINARY TABLE_NAME FROM information_schema.KEY_COLUMN_USAGE
-                 WHERE {filter} AND REFERENCED_TABLE_NAME IS NOT NULL"
+                 WHERE {} AND REFERENCED_TABLE_NAME IS NOT NULL",
+                conditions.concat()
             );
-            for child in connection.rows(&sql).await?.into_iter().filter_map(name) {
-                let sql = format!("SHOW CREATE TABLE {}", quote_table(&child));
-                let created = connection.patiently::<(String, Vec<u8>)>(&sql).await?.pop();
-                if let (Some(table), Some((_, sql))) = (tables.get_mut(&child), created) {
-                    table.read_constraints(&sql, database, case);
+            let names = connection.rows::<String>(&sql).await?;
+            children.extend(names.into_iter().map(|table| self.case.fold(TableName::new(database, table))));
+        }
+        for (name, table) in &mut tables {
+            if table.is_versioned_by_transaction() {
+                table.blind_spot = Some(BlindSpot::VersionedByTransaction);
+            }
+            if is_few || children.contains(name) || table.engine == Engine::Merge {
+                match connection.show_create_table(name).await {
+                    Ok(sql) => table.read_constraints(&sql.unwrap_or_default(), database, self.case),
+                    Err(error) if error.is_lasting_refusal() => {
+                        table.blind_spot.get_or_insert(BlindSpot::Unreadable(error.to_string()));
+                    }
+                    Err(error) => return Err(error),
                 }
             }
         }
         Ok(tables)
     }
+
+    /// Fills in the columns of those `tables` that meet the condition.
+    async fn read_columns(
+        &mut self,
+        connection: &mut Connection,
+        database: &str,
+        condition: &str,
+        tables: &mut HashMap<TableName, Table>,
+    ) -> Result<()> {
+        type Described = (String, usize, String, Vec<u8>, Option<String>, Option<String>, Vec<u8>, bool);
+        let sql = format!(
+            "SELECT TABLE_NAME, ORDINAL_POSITION, COLUMN_NAME, COLUMN_TYPE, CHARACTER_SET_NAME, COLLATION_NAME,
+             COALESCE(GENERATION_EXPRESSION, ''), EXTRA LIKE '%STORED%' FROM information_schema.COLUMNS WHERE {condition}"
+        );
+        let mut collations = HashMap::<String, Arc<str>>::default();
+        let mut stored = Vec::new();
+        // A character set that is met for the first time is fetched, and the columns are read again.
+        loop {
+            let mut unknown = BTreeSet::new();
+            let take = |(table, position, column, declared, charset, collation, expression, is_stored): Described| {
+                let name = self.case.fold(TableName::new(database, table));
+                let (Some(table), Some(index)) = (tables.get_mut(&name), position.checked_sub(1)) else { return };
+                let text = charset.zip(collation).and_then(|(charset, collation)| {
+                    let known =
+                        self.charsets.get(&charset).cloned().or_else(|| Charset::unicode(&charset).map(Arc::new));
+                    unknown.extend(known.is_none().then_some(charset));
+                    Some((known?, collations.entry(collation).or_insert_with_key(|it| it.as_str().into()).clone()))
+                });
+                table.columns.resize(table.columns.len().max(position), None);
+                table.columns[index] = Some(Column {
+                    name: column.into(),
+                    kind: Kind::parse(&String::from_utf8_lossy(&declared), text),
+                    ends_row: expression == b"ROW END",
+                    is_generated: !expression.is_empty(),
+                    may_be_recomputed: false,
+                });
+                if is_stored {
+                    stored.push((name, index, expression));
+                }
+            };
+            connection.each_row(&sql, take).await?;
+            if unknown.is_empty() {
+                break;
+            }
+            for charset in unknown {
+                self.charsets.insert(charset.clone(), Charset::load(connection, &charset).await?.into());
+            }
+        }
+        for (name, index, expression) in stored {
+            let Some(table) = tables.get_mut(&name) else { continue };
+            let may_be_recomputed = depends_on_session(&expression, table);
+            if let Some(column) = &mut table.columns[index] {
+                column.may_be_recomputed = may_be_recomputed;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Connection {
-    /// All tables, without views, in the databases that the patterns name.
-    pub async fn tables_near(&mut self, patterns: &[&TablePattern]) -> Result<BTreeSet<TableName>> {
-        let (case, mut names) = (self.server.case, BTreeSet::new());
-        for database in self.rows::<String>("SHOW DATABASES").await? {
-            if patterns.iter().any(|pattern| pattern.matches_database(&database, case)) {
-                let listed = self
-                    .patiently::<(String, String)>(&format!("SHOW FULL TABLES FROM {}", quote_name(&database)))
-                    .await?;
-                let tables = listed.into_iter().filter(|(_, kind)| !kind.contains("VIEW"));
-                names.extend(tables.map(|(table, _)| case.fold(TableName::new(&database, table))));
-            }
-        }
-        Ok(names)
-    }
-
     /// Whether the account is barred from the table, rather than that it is missing.
     pub async fn is_hidden(&mut self, table: &TableName) -> Result<bool> {
         match self.run(&format!("SHOW CREATE TABLE {}", quote_table(table))).await {
-            Err(error) => error.mysql_code().map(|code| [1044, 1142].contains(&code)).ok_or(error),
+            Err(error) => error.mysql_code().map(|code| HIDDEN.contains(&code)).ok_or(error),
             Ok(()) => Ok(false),
         }
     }
 
-    /// No rows if what the statement names is gone, hidden or cannot be opened.
-    pub async fn patiently<T: mysql_async::prelude::FromRow>(&mut self, sql: &str) -> Result<Vec<T>> {
+    /// `None` if the table is gone.
+    async fn show_create_table(&mut self, table: &TableName) -> Result<Option<Vec<u8>>> {
+        let sql = format!("SHOW CREATE TABLE {}", quote_table(table));
+        match self.slowly(async |mysql| mysql.rows::<mysql_async::Row>(&sql).await).await {
+            Ok(mut rows) => Ok(rows.pop().and_then(|mut row| row.take_opt(1)?.ok())),
+            Err(error) if error.mysql_code().is_some_and(|code| MISSING.contains(&code)) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// No rows if what the statement names is gone, or barred to the account.
+    pub async fn rows_if_there<T: mysql_async::prelude::FromRow>(&mut self, sql: &str) -> Result<Vec<T>> {
+        let is_absent = |code| MISSING.contains(&code) || HIDDEN.contains(&code);
+        match self.slowly(async |mysql| mysql.rows(sql).await).await {
+            Err(error) if error.mysql_code().is_some_and(is_absent) => Ok(Vec::new()),
+            rows => rows,
+        }
+    }
+
+    /// Gives `queries` the time that reading a schema can take.
+    pub(super) async fn slowly<T>(&mut self, queries: impl AsyncFnOnce(&mut Self) -> T) -> T {
         let usual = std::mem::replace(&mut self.patience, PATIENCE);
-        let rows = self.rows(sql).await;
+        let answer = queries(self).await;
         self.patience = usual;
-        rows.or_else(|error| if error.is_lasting_refusal() { Ok(Vec::new()) } else { Err(error) })
+        answer
     }
 }
 

@@ -3,9 +3,12 @@
 mod charset;
 mod column;
 mod constraints;
+mod expression;
+mod listing;
 mod load;
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -13,6 +16,7 @@ use foldhash::HashMap;
 pub use charset::Charset;
 pub use column::{Column, Kind};
 pub use constraints::{ForeignKey, Reaction};
+pub use listing::{Engine, Signature, Signatures};
 pub use load::{Tables, quote_table};
 
 use crate::rules::{Case, TableName, same_column};
@@ -23,11 +27,49 @@ pub struct Table {
     pub columns: Vec<Option<Column>>,
     /// Only those that change this table's rows.
     pub foreign_keys: Vec<ForeignKey>,
-    /// Read only where there are foreign keys, since only a cascade needs them.
+    /// Among many tables, read only where there are foreign keys, since only a cascade needs them.
     pub unique_keys: Vec<Vec<String>>,
+    /// How many columns a row may have after those that the server lists. Read along with the unique keys.
+    pub hidden_columns: usize,
+    pub engine: Engine,
+    /// The tables whose rows a MERGE table shows.
+    pub members: Vec<TableName>,
+    pub signature: Signature,
+    pub blind_spot: Option<BlindSpot>,
+}
+
+/// Why a table's rows can change without the daemon knowing.
+#[derive(Debug, Clone, PartialEq)]
+pub enum BlindSpot {
+    /// By this binlog filter.
+    Filtered(String),
+    VersionedByTransaction,
+    /// SHOW CREATE TABLE fails with this error.
+    Unreadable(String),
+}
+
+impl fmt::Display for BlindSpot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Filtered(filter) => write!(f, "is kept out of the binlog by {filter}. Remove that option"),
+            Self::VersionedByTransaction => f.write_str(
+                "is system-versioned by transaction id, so MariaDB leaves some of its writes out of the binlog. \
+                 Version it by TIMESTAMP(6) instead",
+            ),
+            Self::Unreadable(error) => write!(
+                f,
+                "may have foreign keys that cascade, but SHOW CREATE TABLE fails ({error}). \
+                 Mend the table, or GRANT SELECT on its whole database"
+            ),
+        }
+    }
 }
 
 impl Table {
+    fn is_versioned_by_transaction(&self) -> bool {
+        self.columns.iter().flatten().any(|column| column.ends_row && matches!(column.kind, Kind::Integer { .. }))
+    }
+
     pub fn column(&self, name: &str) -> Option<&Column> {
         self.columns.iter().flatten().find(|column| same_column(&column.name, name))
     }
@@ -43,6 +85,8 @@ pub struct Schema {
     tables: HashMap<TableName, Table>,
     /// For each parent, the tables with a foreign key to it.
     children: HashMap<TableName, BTreeSet<TableName>>,
+    /// For each member of MERGE tables, those tables.
+    merged_into: HashMap<TableName, BTreeSet<TableName>>,
     charsets: HashMap<String, Arc<Charset>>,
 }
 
@@ -72,9 +116,18 @@ impl Schema {
         })
     }
 
-    /// `tables`, and all that they cascade into.
+    /// The other names under which the table's rows can be read: MERGE tables, and their members.
+    pub fn aliases(&self, name: &TableName) -> BTreeSet<&TableName> {
+        let members = self.table(name).map_or(&[][..], |table| &table.members);
+        let merges = members.iter().chain([name]).filter_map(|member| self.merged_into.get(member)).flatten();
+        members.iter().chain(merges).filter(|alias| *alias != name).collect()
+    }
+
+    /// `tables`, their aliases, and all that they cascade into.
     pub fn with_descendants(&self, tables: impl IntoIterator<Item = TableName>) -> BTreeSet<TableName> {
         let (mut found, mut open) = (BTreeSet::new(), Vec::from_iter(tables));
+        let aliases: Vec<_> = open.iter().flat_map(|table| self.aliases(table)).cloned().collect();
+        open.extend(aliases);
         while let Some(table) = open.pop() {
             let children = self.children.get(&table).into_iter().flatten();
             if found.insert(table) {
@@ -84,17 +137,38 @@ impl Schema {
         found
     }
 
-    pub fn set(&mut self, name: TableName, table: Option<Table>) {
-        for key in self.tables.remove(&name).into_iter().flat_map(|old| old.foreign_keys) {
-            if self.children.get_mut(&key.parent).is_some_and(|children| children.remove(&name) && children.is_empty())
-            {
-                self.children.remove(&key.parent);
+    /// A blind spot of the table, or of one whose changes reach its rows, with that table's name.
+    pub fn blind_spot<'a>(&'a self, name: &'a TableName) -> Option<(&'a TableName, &'a BlindSpot)> {
+        let (mut seen, mut open) = (BTreeSet::new(), Vec::from_iter(self.aliases(name)));
+        open.push(name);
+        while let Some(name) = open.pop() {
+            let Some(table) = self.table(name).filter(|_| seen.insert(name)) else { continue };
+            if let Some(blind_spot) = &table.blind_spot {
+                return Some((name, blind_spot));
             }
+            open.extend(table.foreign_keys.iter().map(|key| &key.parent));
+        }
+        None
+    }
+
+    pub fn set(&mut self, name: TableName, table: Option<Table>) {
+        if let Some(old) = self.tables.remove(&name) {
+            old.foreign_keys.iter().for_each(|key| unlink(&mut self.children, &key.parent, &name));
+            old.members.iter().for_each(|member| unlink(&mut self.merged_into, member, &name));
         }
         let Some(table) = table else { return };
         for key in &table.foreign_keys {
             self.children.entry(key.parent.clone()).or_default().insert(name.clone());
         }
+        for member in &table.members {
+            self.merged_into.entry(member.clone()).or_default().insert(name.clone());
+        }
         self.tables.insert(name, table);
+    }
+}
+
+fn unlink(links: &mut HashMap<TableName, BTreeSet<TableName>>, from: &TableName, to: &TableName) {
+    if links.get_mut(from).is_some_and(|linked| linked.remove(to) && linked.is_empty()) {
+        links.remove(from);
     }
 }

@@ -5,7 +5,7 @@ use crate::rules::TableName;
 use crate::sql::{Lexer, Token};
 
 /// Objects that hold no rows. DEFINER, ALGORITHM and SQL open a view, a routine, a trigger or an event.
-const ROWLESS: [&str; 21] = [
+const ROWLESS: [&str; 20] = [
     "VIEW",
     "PROCEDURE",
     "FUNCTION",
@@ -17,7 +17,6 @@ const ROWLESS: [&str; 21] = [
     "DEFINER",
     "ALGORITHM",
     "SQL",
-    "SEQUENCE",
     "SERVER",
     "PACKAGE",
     "LIBRARY",
@@ -30,7 +29,7 @@ const ROWLESS: [&str; 21] = [
 ];
 
 /// Clauses of ALTER TABLE that leave every value as it is, whatever follows them.
-const HARMLESS_CLAUSES: [&str; 25] = [
+const HARMLESS_CLAUSES: [&str; 24] = [
     "DROP INDEX",
     "DROP KEY",
     "DROP PRIMARY KEY",
@@ -50,7 +49,6 @@ const HARMLESS_CLAUSES: [&str; 25] = [
     "ADD FOREIGN KEY",
     "ADD CONSTRAINT",
     "ADD CHECK",
-    "ADD PERIOD FOR",
     "FORCE",
     "WITH VALIDATION",
     "WITHOUT VALIDATION",
@@ -116,33 +114,36 @@ pub fn read(verb: Token, mut lexer: Lexer, database: &str, is_strict: bool) -> O
     if (is("CREATE") || is("DROP")) && lexer.eat("INDEX") {
         lexer.find(|token| token.is("ON"));
         return Some(Statement::Redefines(
-            table_name(&mut lexer, database)?,
+            vec![table_name(&mut lexer, database)?],
             Added { unique_key: has("UNIQUE"), ..Added::default() },
         ));
     }
-    if !(lexer.eat("TABLE") || is("TRUNCATE") || lexer.eat("TABLES")) {
+    let is_sequence = !is("TRUNCATE") && lexer.eat("SEQUENCE");
+    if !(is_sequence || lexer.eat("TABLE") || is("TRUNCATE") || lexer.eat("TABLES")) {
         return None;
     }
     lexer.eat_any(&["IF EXISTS", "IF NOT EXISTS"]);
     if is("CREATE") {
         let table = table_name(&mut lexer, database)?;
+        // A MERGE table, like a sequence, has rows from the start.
+        let merges = lexer.clone().any(|token| token.is("UNION"));
         // With row logging the rows of CREATE … SELECT follow as events, and the query is left out of the text.
         let selects = lexer.any(|token| token.is_any(&["SELECT", "TABLE"]));
         return Some(match () {
             _ if selects && has("TEMPORARY") => Statement::Writes(None),
             _ if has("TEMPORARY") => Statement::Harmless,
             _ if selects => Statement::Unknown,
-            _ if replaces => Statement::Rewrites(vec![table]),
-            _ => Statement::Redefines(table, Added::default()),
+            _ if replaces || is_sequence || merges => Statement::Rewrites(vec![table]),
+            _ => Statement::Creates(table),
         });
     }
-    if is("ALTER") {
+    if is("ALTER") && !is_sequence {
         return alter(lexer, database, has("IGNORE"), is_strict);
     }
     if has("TEMPORARY") {
         return Some(Statement::Harmless);
     }
-    if !verb.is_any(&["DROP", "TRUNCATE", "RENAME", "REPAIR"]) {
+    if !verb.is_any(&["DROP", "TRUNCATE", "RENAME", "REPAIR", "OPTIMIZE", "ALTER"]) {
         return None;
     }
     let mut tables = Vec::new();
@@ -152,7 +153,7 @@ pub fn read(verb: Token, mut lexer: Lexer, database: &str, is_strict: bool) -> O
             tables.push(table_name(&mut item, database)?);
         }
     }
-    Some(Statement::Rewrites(tables))
+    Some(if is("OPTIMIZE") { Statement::Redefines(tables, Added::default()) } else { Statement::Rewrites(tables) })
 }
 
 fn alter(mut lexer: Lexer, database: &str, ignores_errors: bool, is_strict: bool) -> Option<Statement> {
@@ -172,7 +173,10 @@ fn alter(mut lexer: Lexer, database: &str, ignores_errors: bool, is_strict: bool
         let adds = |word| clause.clone().eat("ADD") && clause.clone().any(|token| token.is(word));
         // Outside strict mode a new primary key turns NULLs into zeros.
         harmless &= is_strict || !adds("PRIMARY");
+        // So does a period, with its two columns.
+        harmless &= !clause.clone().eat_any(&["ADD PERIOD FOR", "ADD PERIOD IF"]);
         added.unique_key |= adds("PRIMARY") || adds("UNIQUE");
+        added.visibility |= sets_visibility(clause.clone());
         if clause.eat_any(&HARMLESS_CLAUSES) {
             continue;
         }
@@ -194,7 +198,12 @@ fn alter(mut lexer: Lexer, database: &str, ignores_errors: bool, is_strict: bool
         }
     }
     tables.dedup();
-    Some(if harmless { Statement::Redefines(tables.pop()?, added) } else { Statement::Rewrites(tables) })
+    Some(if harmless { Statement::Redefines(tables, added) } else { Statement::Rewrites(tables) })
+}
+
+/// Of a column. An index's goes without SET.
+fn sets_visibility(mut clause: Lexer) -> bool {
+    clause.eat("ALTER") && clause.any(|token| token.is("SET")) && clause.eat_any(&["VISIBLE", "INVISIBLE"])
 }
 
 fn only_harmless_options(mut clause: Lexer) -> bool {

@@ -9,8 +9,10 @@ use crate::sql::{Dialect, Lexer, Token};
 pub enum Statement {
     /// It changes neither rows nor tables.
     Harmless,
-    /// It changes the table's definition, and none of its values.
-    Redefines(TableName, Added),
+    /// It makes a table, with no rows.
+    Creates(TableName),
+    /// It changes these tables' definitions or rebuilds them, and leaves the values that were written as they are.
+    Redefines(Vec<TableName>, Added),
     /// It may change these tables' definitions and any of their rows.
     Rewrites(Vec<TableName>),
     DropsDatabase(String),
@@ -24,15 +26,22 @@ pub enum Statement {
 pub struct Added {
     pub columns: Vec<String>,
     pub unique_key: bool,
+    /// Whether a column is made visible or invisible.
+    pub visibility: bool,
+}
+
+impl Added {
+    pub fn changes_select_star(&self) -> bool {
+        self.visibility || !self.columns.is_empty()
+    }
 }
 
 /// First words of statements that cannot change a table.
-const HARMLESS: [&str; 16] = [
+const HARMLESS: [&str; 15] = [
     "ANALYZE TABLE",
     "ANALYZE TABLES",
     "ANALYZE LOCAL",
     "ANALYZE NO_WRITE_TO_BINLOG",
-    "OPTIMIZE",
     "FLUSH",
     "GRANT",
     "REVOKE",

@@ -11,7 +11,12 @@ fn tables(names: &str) -> Vec<TableName> {
     names.split(' ').map(name).collect()
 }
 
-const REWRITES: [(&str, &str); 20] = [
+const REWRITES: [(&str, &str); 25] = [
+    ("ALTER TABLE t ADD PERIOD FOR p ( a , b )", "t"),
+    ("ALTER SEQUENCE IF EXISTS s RESTART 5", "s"),
+    ("DROP SEQUENCE s , b.s", "s b.s"),
+    ("CREATE SEQUENCE s", "s"),
+    ("CREATE TABLE t ( a INT ) ENGINE = MERGE UNION = ( u )", "t"),
     ("TRUNCATE t", "t"),
     ("TRUNCATE TABLE b . 2024_t", "b.2024_t"),
     ("TRUNCATE tables", "tables"),
@@ -37,17 +42,20 @@ const REWRITES: [(&str, &str); 20] = [
 #[test]
 fn what_only_adds_or_touches_indexes_defaults_and_comments_changes_no_value() {
     for (sql, added) in [
-        ("CREATE TABLE IF NOT EXISTS t LIKE u", vec![]),
+        ("OPTIMIZE LOCAL TABLE t", vec![]),
+        ("ALTER TABLE t ALTER INDEX i INVISIBLE", vec![]),
+        ("ALTER TABLE t ALTER COLUMN v SET INVISIBLE", vec![]),
         ("CREATE UNIQUE INDEX i USING BTREE ON t (a)", vec![]),
         ("DROP INDEX `on` ON t", vec![]),
         ("ALTER TABLE t DROP INDEX i, COMMENT 'truncate t, drop v', ALGORITHM=INPLACE, LOCK=NONE", vec![]),
         ("ALTER TABLE t ALTER v SET DEFAULT 3, DEFAULT CHARSET=utf8mb4 COLLATE utf8mb4_bin;", vec![]),
         ("ALTER TABLE t ADD a DECIMAL(4, 1) FIRST, ADD COLUMN (`b` INT, c ENUM('x', 'y'))", vec!["a", "b", "c"]),
     ] {
-        let added =
-            Added { columns: added.into_iter().map(String::from).collect(), unique_key: sql.contains("UNIQUE") };
-        assert_eq!(read(sql), Statement::Redefines(TableName::new("app", "t"), added), "{sql}");
+        let columns = added.into_iter().map(String::from).collect();
+        let added = Added { columns, unique_key: sql.contains("UNIQUE"), visibility: sql.contains("SET INVISIBLE") };
+        assert_eq!(read(sql), Statement::Redefines(tables("t"), added), "{sql}");
     }
+    assert_eq!(read("CREATE TABLE IF NOT EXISTS t LIKE u"), Statement::Creates(TableName::new("app", "t")));
 }
 
 #[test]

@@ -1,0 +1,124 @@
+//! Asks MySQL every few seconds what the rules' tables look like, beside the reader, to find DDL that is in no log.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+use crate::config::Settings;
+use crate::error::Result;
+use crate::invalidate::TIME_LIMIT;
+use crate::mysql::schema::{Engine, Schema};
+use crate::mysql::{Connection, Point};
+use crate::plan::{Observation, Planner};
+use crate::rules::{Rules, TableName, TablePattern};
+
+const SHORTEST_REST: Duration = Duration::from_secs(5);
+const LONGEST_REST: Duration = Duration::from_secs(15);
+/// Between those, the rest is this many times as long as the queries took.
+const REST_FACTOR: u32 = 50;
+/// Looking for a row opens the table. Beyond this many, that would push the application's tables out of MySQL's cache.
+const MOST_TRIED_FOR_ROWS: usize = 1000;
+/// So many are tried before the start, with one query.
+const TRIED_AT_START: usize = 50;
+
+pub enum TableCheck {
+    RestingUntil(Instant),
+    Asking(JoinHandle<Result<Answer>>),
+    /// Until the reader has passed all DDL that the answer can show.
+    Waiting(Answer),
+}
+
+pub struct Answer {
+    observation: Observation,
+    /// The end of the log after the observation.
+    head: Point,
+    took: Duration,
+}
+
+impl TableCheck {
+    pub fn new(planner: &Planner) -> Self {
+        let is_known = |(name, signature)| planner.schema.table(name).is_some_and(|it| &it.signature == signature);
+        let mut cared_for = planner.schema.tables().filter(|(name, _)| planner.cares_for(name));
+        let is_unchanged = planner.known.signatures.iter().all(is_known)
+            && cared_for.all(|(name, _)| planner.known.signatures.contains_key(name));
+        Self::RestingUntil(Instant::now() + if is_unchanged { SHORTEST_REST } else { Duration::ZERO })
+    }
+
+    /// For when the log hints at a change.
+    pub fn hurry(&mut self) {
+        if let Self::RestingUntil(until) = self {
+            *until = Instant::now();
+        }
+    }
+
+    /// Moves on without waiting. Returns an observation once the log has been `read` past it.
+    pub fn poll(&mut self, settings: &Arc<Settings>, planner: &mut Planner, read: &Point) -> Option<Observation> {
+        let rest = |took: Duration| Instant::now() + (took * REST_FACTOR).clamp(SHORTEST_REST, LONGEST_REST);
+        match self {
+            Self::RestingUntil(until) if *until <= Instant::now() => {
+                planner.known.begin_observation();
+                let patterns = patterns(&settings.rules, planner);
+                let tables = tables_that_keep_rows(&settings.rules, &planner.schema);
+                *self = Self::Asking(tokio::task::spawn_local(ask(settings.clone(), patterns, tables)));
+            }
+            Self::Asking(task) if task.is_finished() => {
+                *self = match task.now_or_never()?.ok()? {
+                    Ok(answer) => Self::Waiting(answer),
+                    Err(error) => {
+                        tracing::warn!("{error}; could not look for DDL that is not in the binlog");
+                        Self::RestingUntil(rest(Duration::ZERO))
+                    }
+                };
+            }
+            _ => {}
+        }
+        let Self::Waiting(Answer { head, took, .. }) = self else { return None };
+        // An answer from another server, or from before its log was renamed, would wait for ever.
+        let is_usable = read.partial_cmp(head).is_some();
+        if is_usable && !read.reaches(head) {
+            return None;
+        }
+        let next = Self::RestingUntil(rest(*took));
+        let Self::Waiting(Answer { mut observation, .. }) = std::mem::replace(self, next) else { return None };
+        observation.signatures.retain(|name, _| planner.cares_for(name));
+        is_usable.then_some(observation)
+    }
+}
+
+/// Whether the first few tables have rows, so that a TRUNCATE just after the start shows too.
+pub async fn note_rows_at_start(settings: &Settings, mysql: &mut Connection, planner: &mut Planner) -> Result<()> {
+    let mut tables = tables_that_keep_rows(&settings.rules, &planner.schema);
+    tables.truncate(TRIED_AT_START);
+    planner.known.note_rows(mysql.have_rows(&tables, TIME_LIMIT / 10).await?);
+    Ok(())
+}
+
+fn patterns(rules: &Rules, planner: &Planner) -> Vec<TablePattern> {
+    let names = planner.schema.tables().map(|(name, _)| name).chain(planner.schema.parents());
+    let without_rules = names.filter(|name| rules.on(name, planner.schema.case).is_empty() && planner.cares_for(name));
+    rules.iter().map(|rule| rule.table.clone()).chain(without_rules.cloned().map(TablePattern)).collect()
+}
+
+/// To open a MEMORY table after a restart would make the server log a DELETE.
+fn tables_that_keep_rows(rules: &Rules, schema: &Schema) -> Vec<TableName> {
+    let tables = schema.tables().filter(|(name, table)| {
+        table.engine != Engine::Memory && table.blind_spot.is_none() && !rules.on(name, schema.case).is_empty()
+    });
+    tables.map(|(name, _)| name.clone()).collect()
+}
+
+async fn ask(settings: Arc<Settings>, patterns: Vec<TablePattern>, mut tables: Vec<TableName>) -> Result<Answer> {
+    let mut mysql = Connection::open(&settings.mysql).await?;
+    let began = Instant::now();
+    let signatures = mysql.signatures(&patterns).await?;
+    if tables.len() > MOST_TRIED_FOR_ROWS && !mysql.binlog_filter().await?.is_set() {
+        tables.clear();
+    }
+    let have_rows = mysql.have_rows(&tables, TIME_LIMIT).await?;
+    let head = mysql.head().await?.point;
+    mysql.close().await;
+    Ok(Answer { observation: Observation { signatures, have_rows }, head, took: began.elapsed() })
+}

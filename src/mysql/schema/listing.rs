@@ -1,0 +1,182 @@
+//! Lists tables with a signature of each. Comparing signatures finds DDL that is in no log, without reading the schema.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use mysql_async::Row;
+use serde::{Deserialize, Serialize};
+
+use super::load::quote_table;
+use crate::error::Result;
+use crate::mysql::link::read_row;
+use crate::mysql::{BinlogFilter, Connection};
+use crate::rules::{TableName, TablePattern};
+
+/// Databases, or tables, that are asked about in one round trip.
+const AT_ONCE: usize = 50;
+/// With more names than this, it is quicker to list the whole database.
+const MOST_NAMES: usize = 200;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Engine {
+    Memory,
+    MyIsam,
+    Merge,
+    /// MariaDB's sequences are tables of one row.
+    Sequence,
+    #[default]
+    Other,
+}
+
+/// Stored in the checkpoint.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Signature {
+    /// In seconds since 1970. Most ALTERs move it, and a TRUNCATE does not.
+    pub created: u64,
+    /// A checksum of the columns' places, names and types.
+    pub columns: u64,
+    /// Whether a binlog filter hides the table.
+    pub is_filtered: bool,
+}
+
+pub type Signatures = BTreeMap<TableName, Signature>;
+
+/// Some of a database's tables, as a condition on `information_schema`.
+pub(super) fn condition<'a>(database: &str, tables: impl ExactSizeIterator<Item = &'a str>) -> String {
+    let quote = |text: &str| mysql_async::Value::from(text).as_sql(false);
+    let in_database = format!("TABLE_SCHEMA = {}", quote(database));
+    if tables.len() > MOST_NAMES {
+        return in_database;
+    }
+    let one = |table: &str| {
+        if table.contains('*') {
+            let pattern = table.replace('|', "||").replace('%', "|%").replace('_', "|_").replace('*', "%");
+            format!("TABLE_NAME LIKE {} ESCAPE '|'", quote(&pattern))
+        } else {
+            format!("TABLE_NAME = {}", quote(table))
+        }
+    };
+    format!("{in_database} AND ({})", tables.map(one).collect::<Vec<_>>().join(" OR "))
+}
+
+impl Connection {
+    /// The signatures of the tables that fit the patterns, and perhaps of others beside them.
+    pub async fn signatures(&mut self, patterns: &[TablePattern]) -> Result<Signatures> {
+        let mut by_database = BTreeMap::<_, Vec<_>>::new();
+        for pattern in patterns {
+            by_database.entry(&pattern.0.database).or_default().push(pattern);
+        }
+        self.run("SET sql_mode = ''").await?;
+        let mut conditions = Vec::new();
+        for database in self.databases().await? {
+            let fitting = by_database.values().filter(|alike| alike[0].matches_database(&database, self.server.case));
+            let tables: BTreeSet<_> = fitting.flatten().map(|pattern| pattern.0.table.as_str()).collect();
+            if !tables.is_empty() {
+                conditions.push(condition(&database, tables.into_iter()));
+            }
+        }
+        let filter = self.binlog_filter().await?;
+        let listed = self.list(&conditions, &filter).await?;
+        Ok(listed.into_iter().map(|(name, (_, signature))| (name, signature)).collect())
+    }
+
+    /// The tables, without views, that meet any of the conditions.
+    pub(super) async fn list(
+        &mut self,
+        conditions: &[String],
+        filter: &BinlogFilter,
+    ) -> Result<BTreeMap<TableName, (Engine, Signature)>> {
+        // Other engines give a file's time, which moves with each write.
+        let statements = |condition: &String| {
+            format!(
+                "SELECT TABLE_SCHEMA, TABLE_NAME, UPPER(IF(TABLE_TYPE = 'SEQUENCE', TABLE_TYPE, COALESCE(ENGINE, ''))),
+                     IF(UPPER(ENGINE) IN ('INNODB', 'MYISAM', 'ARIA', 'ROCKSDB', 'MEMORY'),
+                        CAST(UNIX_TIMESTAMP(CREATE_TIME) AS UNSIGNED), NULL)
+                 FROM information_schema.TABLES WHERE {condition} AND TABLE_TYPE NOT LIKE '%VIEW';
+                 SELECT CAST(TABLE_SCHEMA AS BINARY), CAST(TABLE_NAME AS BINARY),
+                     SUM(CRC32(CONCAT_WS(' ', ORDINAL_POSITION, HEX(COLUMN_NAME), HEX(COLUMN_TYPE), HEX(COLLATION_NAME),
+                         HEX(GENERATION_EXPRESSION), EXTRA LIKE '%INVISIBLE%')))
+                 FROM information_schema.COLUMNS WHERE {condition} GROUP BY 1, 2"
+            )
+        };
+        let case = self.server.case;
+        let mut listed = BTreeMap::new();
+        for some in conditions.chunks(AT_ONCE) {
+            let sql = some.iter().map(statements).collect::<Vec<_>>().join(";");
+            let mut results = self.slowly(async |mysql| mysql.results(&sql).await).await?.into_iter();
+            while let (Some(tables), Some(columns)) = (results.next(), results.next()) {
+                for row in tables {
+                    let (database, table, engine, created): (String, String, String, Option<u64>) = read_row(row)?;
+                    let name = case.fold(TableName::new(database, table));
+                    let engine = match engine.as_str() {
+                        "MEMORY" => Engine::Memory,
+                        "MYISAM" => Engine::MyIsam,
+                        "MRG_MYISAM" => Engine::Merge,
+                        "SEQUENCE" => Engine::Sequence,
+                        _ => Engine::Other,
+                    };
+                    let is_filtered = filter.hides(&name.database);
+                    listed.insert(name, (engine, Signature { created: created.unwrap_or(0), columns: 0, is_filtered }));
+                }
+                for row in columns {
+                    let (database, table, checksum): (String, String, u64) = read_row(row)?;
+                    if let Some((_, signature)) = listed.get_mut(&case.fold(TableName::new(database, table))) {
+                        signature.columns = checksum;
+                    }
+                }
+            }
+        }
+        // Without a grant on any column, a table is as good as none.
+        listed.retain(|_, (_, signature)| signature.columns != 0);
+        Ok(listed)
+    }
+
+    /// Whether each table has a row. Those that are gone, or stay locked for `limit`, are left out.
+    pub async fn have_rows(&mut self, tables: &[TableName], limit: Duration) -> Result<BTreeMap<TableName, bool>> {
+        let mut answers = BTreeMap::new();
+        for some in tables.chunks(AT_ONCE) {
+            let tests: Vec<_> =
+                some.iter().map(|table| format!("EXISTS(SELECT 1 FROM {})", quote_table(table))).collect();
+            let (seconds, milliseconds, tests) = (limit.as_secs_f64(), limit.as_millis(), tests.join(", "));
+            let sql = match self.server.mariadb {
+                true => format!("SET STATEMENT max_statement_time = {seconds} FOR SELECT {tests}"),
+                false => format!("SELECT /*+ MAX_EXECUTION_TIME({milliseconds}) */ {tests}"),
+            };
+            match self.rows::<Row>(&sql).await {
+                Ok(rows) => {
+                    let has_rows = |index| rows.first().and_then(|row| row.get_opt(index)?.ok()).unwrap_or(true);
+                    answers.extend(some.iter().enumerate().map(|(index, table)| (table.clone(), has_rows(index))));
+                }
+                Err(error) if error.mysql_code().is_some() => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(answers)
+    }
+
+    /// All tables, without views, in the databases that the patterns name.
+    pub async fn tables_near(&mut self, patterns: &[&TablePattern]) -> Result<BTreeSet<TableName>> {
+        let (case, mut names) = (self.server.case, BTreeSet::new());
+        for database in self.databases().await? {
+            if patterns.iter().any(|pattern| pattern.matches_database(&database, case)) {
+                let sql = format!("SHOW FULL TABLES FROM {}", crate::sql::quote_name(&database));
+                let listed = self.rows_if_there::<(String, String)>(&sql).await?;
+                let tables = listed.into_iter().filter(|(_, kind)| !kind.contains("VIEW"));
+                names.extend(tables.map(|(table, _)| case.fold(TableName::new(&database, table))));
+            }
+        }
+        Ok(names)
+    }
+
+    /// Every MERGE table that the account can see.
+    pub(super) async fn merge_tables(&mut self) -> Result<Vec<TableName>> {
+        let sql = "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE UPPER(ENGINE) = 'MRG_MYISAM'";
+        let rows = self.slowly(async |mysql| mysql.rows::<(String, String)>(sql).await).await?;
+        Ok(rows.into_iter().map(|(database, table)| self.server.case.fold(TableName::new(database, table))).collect())
+    }
+
+    /// SHOW DATABASES is refused under `skip_show_database`.
+    async fn databases(&mut self) -> Result<Vec<String>> {
+        self.rows("SELECT SCHEMA_NAME FROM information_schema.SCHEMATA").await
+    }
+}
