@@ -4,6 +4,7 @@
 use std::io::{self, ErrorKind};
 
 use mysql_common::constants::CapabilityFlags;
+use mysql_common::scramble::{scramble_native, scramble_sha256};
 use rustls::pki_types::ServerName;
 use tokio::io::BufReader;
 use tokio::net::TcpStream;
@@ -52,12 +53,21 @@ impl Side<'_> {
 }
 
 /// Runs from after the greeting until the server has accepted or refused. Returns the socket to the server.
-pub async fn relay(client: &mut Socket, server: TcpStream, address: &Address, uses_tls: bool) -> Result<Socket> {
+pub async fn relay(
+    client: &mut Socket,
+    server: TcpStream,
+    address: &Address,
+    nonce: &[u8],
+    uses_tls: bool,
+) -> Result<Socket> {
+    let password = address.password.as_deref().unwrap_or_default();
     let mut client = Side { socket: client, sequence: 0 };
     let mut login = client.read().await?;
+    if !proves_password(&login, nonce, password) {
+        return Err(Error::mysql("another process has connected to the daemon's local socket"));
+    }
     let mut socket = if uses_tls { start_tls(server, &mut login, address).await? } else { Box::new(server) };
     let mut server = Side { socket: &mut socket, sequence: uses_tls.into() };
-    let password = address.password.as_deref().unwrap_or_default();
     server.write(&login).await?;
     loop {
         let answer = server.read().await?;
@@ -76,6 +86,16 @@ pub async fn relay(client: &mut Socket, server: TcpStream, address: &Address, us
             _ => server.write(&client.read().await?).await?,
         }
     }
+}
+
+/// The relay sends the password on the client's behalf, so it must not serve a client that does not know it.
+fn proves_password(login: &[u8], nonce: &[u8], password: &str) -> bool {
+    let mut nonce = nonce.to_vec();
+    nonce.resize(NONCE_LENGTH, 0);
+    let has = |proof: &[u8]| login.windows(proof.len()).any(|bytes| bytes == proof);
+    password.is_empty()
+        || scramble_native(&nonce, password.as_bytes()).is_some_and(|proof| has(&proof))
+        || scramble_sha256(&nonce, password.as_bytes()).is_some_and(|proof| has(&proof))
 }
 
 async fn start_tls(mut server: TcpStream, login: &mut [u8], address: &Address) -> Result<Socket> {
@@ -117,4 +137,18 @@ async fn send_sha256_password(server: &mut Side<'_>, password: &str, nonce: &[u8
         secret = mysql_common::crypto::encrypt(&secret, key);
     }
     Ok(server.write(&secret).await?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_client_that_knows_the_password_is_served() {
+        let nonce = [7; NONCE_LENGTH];
+        let login =
+            |password: &str| [&b"unstale\0"[..], &scramble_sha256(&nonce, password.as_bytes()).unwrap()].concat();
+        assert!(proves_password(&login("right"), &nonce, "right"));
+        assert!(!proves_password(&login("guess"), &nonce, "right"));
+    }
 }

@@ -36,11 +36,10 @@ impl Tunnel {
         server.set_nodelay(true)?;
         let greeting = Packet::read(&mut server).await?;
         // A server that turns us away sends an error in place of a greeting, which the client will report.
-        let offers_tls = ParseBuf(&greeting.body)
-            .parse::<HandshakePacket>(())
-            .ok()
-            .filter(|_| greeting.body.first() != Some(&0xff))
-            .map(|handshake| handshake.capabilities().contains(CapabilityFlags::CLIENT_SSL));
+        let handshake = ParseBuf(&greeting.body).parse::<HandshakePacket>(()).ok();
+        let handshake = handshake.filter(|_| greeting.body.first() != Some(&0xff));
+        let offers_tls = handshake.as_ref().map(|it| it.capabilities().contains(CapabilityFlags::CLIENT_SSL));
+        let nonce = handshake.map(|handshake| handshake.nonce()).unwrap_or_default();
         if offers_tls == Some(false) && mode >= SslMode::Required {
             return Err(Error::Settings(
                 "MySQL offers no TLS. Give it a certificate, or lower the URL's ssl-mode".into(),
@@ -57,7 +56,7 @@ impl Tunnel {
             let login = async {
                 let mut client = door.accept().await?;
                 greeting.write(&mut client).await?;
-                let server = login::relay(&mut client, server, &address, uses_tls).await?;
+                let server = login::relay(&mut client, server, &address, &nonce, uses_tls).await?;
                 Ok::<_, Error>((client, server))
             };
             let (mut client, mut server) = tokio::select! {
