@@ -28,6 +28,9 @@ pub struct Record<P> {
     pub owed: Vec<String>,
     /// Milliseconds since 1970. It ranks records, and makes each write differ from the last.
     pub written: u64,
+    /// Those of them that are owed only the slow sweep of a first start.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rising: Vec<String>,
     /// Likewise, rules whose gentle sweep has not finished.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gentle: Vec<String>,
@@ -42,7 +45,7 @@ pub struct Record<P> {
 impl<P> Record<P> {
     pub fn new(position: P, owed: Vec<String>) -> Self {
         let written = now().as_millis() as u64;
-        Self { position, owed, written, gentle: Vec::new(), spared: Vec::new(), replicated: None }
+        Self { position, owed, written, rising: Vec::new(), gentle: Vec::new(), spared: Vec::new(), replicated: None }
     }
 }
 

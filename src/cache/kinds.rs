@@ -10,8 +10,10 @@ const COLLECTIONS: [&str; 4] = ["list", "set", "zset", "stream"];
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum KeyKind {
     Missing,
-    /// A string, a hash, or anything with a TTL.
+    /// A string or a hash.
     Ordinary,
+    /// A list or the like with a TTL.
+    Expiring,
     /// A list, set, sorted set or stream that is not known to expire, with its type. It may be a queue.
     Collection(&'static str),
     /// Redis refuses TYPE, and it is no hash.
@@ -32,7 +34,7 @@ impl Cache {
         for (at, lifetime) in collections.iter().zip(self.lifetimes(collections.iter().map(|at| keys[*at])).await?) {
             match lifetime {
                 Lifetime::NotCached => kinds[*at] = KeyKind::Missing,
-                Lifetime::Limited => kinds[*at] = KeyKind::Ordinary,
+                Lifetime::Limited => kinds[*at] = KeyKind::Expiring,
                 Lifetime::Endless | Lifetime::Unknown => {}
             }
         }

@@ -66,7 +66,7 @@ async fn record(settings: &Settings, schema: Schema, resume: Resume) -> Result<(
         gentle: rules.fingerprints(resume.gentle),
         spared: rules.fingerprints(resume.spared),
         replicated,
-        ..Record::new(position, rules.fingerprints(filters.chain(resume.owed)))
+        ..Record::new(position, rules.fingerprints(filters.chain(resume.owed).chain(resume.rising)))
     };
     Ok((record, encode_signatures(&planner.known.signatures)))
 }

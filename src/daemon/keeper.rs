@@ -86,6 +86,7 @@ impl<'a> Keeper<'a> {
         let record = {
             let (ledger, survey) = (session.ledger.lock(), invalidator.survey.lock());
             let (position, owed) = ledger.checkpoint(Instant::now());
+            session.rising.lock().retain(|id| owed.contains(id));
             let deferred = invalidator.deferred().into_iter().map(|(id, _)| id);
             let signatures = session.signatures.lock().clone();
             let is_described =
@@ -97,6 +98,7 @@ impl<'a> Keeper<'a> {
             // What ends a blind spot is mostly a restart, which this daemon may not see.
             let owed = rules.fingerprints(owed.into_iter().chain(deferred).chain(survey.blind()));
             Record {
+                rising: rules.fingerprints(session.rising.lock().iter().copied()),
                 gentle: rules.fingerprints(invalidator.gentle_rules()),
                 spared: rules.fingerprints(survey.spared.iter().copied()),
                 replicated: session.watch.freshness.replication_mark(),

@@ -177,10 +177,10 @@ impl Reader {
                         self.rows.count(rule, rows.op, count);
                     }
                 }
-                Event::Statement(statement) => {
+                Event::Statement(statement, ran) => {
                     if let Some(upheaval) = self.planner.consider(statement, &self.settings.ignore_statements_on) {
                         self.reload(session, (!upheaval.is_total).then_some(&upheaval.reload)).await?;
-                        self.planner.conclude(upheaval);
+                        self.planner.conclude(upheaval, &ran);
                     }
                 }
                 Event::ServerStart => self.planner.server_start(),
@@ -218,6 +218,13 @@ impl Reader {
     async fn check_tables(&mut self, session: &Session) -> Result<()> {
         let read = self.cursor.boundary();
         let Some(observation) = self.table_check.poll(&self.settings, &mut self.planner, &read) else { return Ok(()) };
+        let queries = &METRICS.queries;
+        queries.with_label_values(&["tables", if observation.is_ok() { "ok" } else { "error" }]).inc();
+        let Ok(observation) =
+            observation.inspect_err(|error| tracing::warn!("{error}; could not look for unlogged DDL"))
+        else {
+            return Ok(());
+        };
         let changed = self.planner.known.unexplained(&observation, &self.planner.schema);
         let unreadable =
             self.planner.schema.tables().filter(|(_, it)| matches!(it.blind_spot, Some(BlindSpot::Unreadable(_))));

@@ -20,6 +20,8 @@ pub struct Resume {
     /// Known rules that reading on from `from` would not make good.
     pub owed: Vec<RuleId>,
     pub shapes: Vec<(RuleId, Shapes)>,
+    /// Known rules whose first sweep had not finished.
+    pub rising: Vec<RuleId>,
     /// Rules whose gentle sweep had not finished.
     pub gentle: BTreeSet<RuleId>,
     /// Rules whose sweep had spared a key.
@@ -58,7 +60,7 @@ impl Resume {
                 resume.new.push(id);
                 continue;
             }
-            let mut is_owed = false;
+            let (mut is_owed, mut is_rising) = (false, false);
             for (stored, newest) in found.into_iter().zip(&newest) {
                 let (Some(stored), Some(from), Some(newest)) = (stored, &mut resume.from, newest) else {
                     is_owed = true;
@@ -85,9 +87,19 @@ impl Resume {
                 if order.is_some_and(|order| order.is_lt()) {
                     *from = record.position.clone();
                 }
-                is_owed |= order.is_none() || record.owed.binary_search(&rule.fingerprint).is_ok();
+                let lists = |list: &[String]| list.binary_search(&rule.fingerprint).is_ok();
+                is_rising |= lists(&record.rising);
+                is_owed |= order.is_none() || lists(&record.owed) && !lists(&record.rising);
             }
-            resume.owed.extend(is_owed.then_some(id));
+            if is_owed {
+                resume.owed.push(id);
+            } else if is_rising {
+                resume.rising.push(id);
+            }
+        }
+        // A rule that has gained a `type` has another fingerprint. It may be the one that spared keys.
+        if nodes.iter().flatten().any(|stored| !stored.record.spared.is_empty()) {
+            resume.spared.extend(resume.new.iter().filter(|id| rules[**id].redis_type.is_some()));
         }
         // The rules of a record from another server are owed a sweep anyway.
         used.retain(|stored| {
@@ -100,13 +112,13 @@ impl Resume {
     }
 }
 
-/// A table on which two records disagree gets a signature that no table has, unless the log then explains it.
+/// A table on which two records disagree is left to differ from the server's, unless the log then explains it.
 fn merge_signatures(mut all: Signatures, more: Signatures) -> Signatures {
     for (name, signature) in more {
         let known = all.entry(name).or_insert(signature);
         if *known != signature {
             let columns = if known.columns == signature.columns { known.columns } else { 0 };
-            *known = Signature { created: u64::MAX, columns, ..signature };
+            *known = Signature { created: known.created.min(signature.created), columns, ..signature };
         }
     }
     all

@@ -2,6 +2,7 @@
 //!
 //! Nothing is retried within it. The binlog is the queue, so the next session reads again whatever this one left.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,6 +32,8 @@ pub struct Session {
     pub watch: Arc<Watch>,
     /// Those of the tables, for the checkpoint.
     pub signatures: Mutex<Arc<Signatures>>,
+    /// The rules that have been owed nothing but a first start's sweep.
+    pub rising: Mutex<BTreeSet<RuleId>>,
     changed: Notify,
 }
 
@@ -46,6 +49,7 @@ impl Session {
             ledger: Mutex::new(ledger),
             watch,
             signatures: Mutex::new(signatures),
+            rising: Mutex::default(),
             changed: Notify::new(),
         })
     }
@@ -86,6 +90,7 @@ impl Session {
 
     pub fn owe_work(&self, ids: Vec<RuleId>, sweeps: Work) {
         METRICS.count_sweeps(sweeps.sweeps.reasons);
+        self.rising.lock().retain(|id| !ids.contains(id));
         self.update(|ledger| ledger.owe(ids, sweeps, Instant::now()));
     }
 

@@ -95,7 +95,8 @@ impl Daemon {
                 session.owe(resume.owed, Reason::Start);
                 // After an eviction the keys are not just possibly stale, so they cannot wait.
                 let speed = if may_be_evicted { Speed::Full } else { Speed::Rising };
-                session.owe_work(first_swept.clone(), sweeps(rules, first_swept, speed, Reason::Start));
+                session.owe_work(first_swept.clone(), sweeps(rules, first_swept.clone(), speed, Reason::Start));
+                session.rising.lock().extend(first_swept.into_iter().filter(|_| speed == Speed::Rising));
                 invalidator
                     .submit(&sweeps(rules, resume.gentle, Speed::Gentle, Reason::NewColumn).sweeps, &mut Vec::new());
             }
@@ -155,7 +156,13 @@ impl Daemon {
             _ => self.asked_start(resume, head).is_some(),
         };
         // A filter left by an earlier run of the same rule lacks the rows since.
-        resume.new.iter().copied().filter(|id| !is_placed || self.is_bloom(*id)).collect()
+        resume
+            .new
+            .iter()
+            .copied()
+            .filter(|id| !is_placed || self.is_bloom(*id))
+            .chain(resume.rising.iter().copied())
+            .collect()
     }
 
     /// The checkpoint, or an earlier place that `UNSTALE_START_FROM` names for new rules.

@@ -54,8 +54,13 @@ impl TableCheck {
         }
     }
 
-    /// Moves on without waiting. Returns an observation once the log has been `read` past it.
-    pub fn poll(&mut self, settings: &Arc<Settings>, planner: &mut Planner, read: &Point) -> Option<Observation> {
+    /// Moves on without waiting. Returns a failure, or an observation once the log has been `read` past it.
+    pub fn poll(
+        &mut self,
+        settings: &Arc<Settings>,
+        planner: &mut Planner,
+        read: &Point,
+    ) -> Option<Result<Observation>> {
         let rest = |took: Duration| Instant::now() + (took * REST_FACTOR).clamp(SHORTEST_REST, LONGEST_REST);
         match self {
             Self::RestingUntil(until) if *until <= Instant::now() => {
@@ -64,15 +69,13 @@ impl TableCheck {
                 let tables = tables_that_keep_rows(&settings.rules, &planner.schema);
                 *self = Self::Asking(tokio::task::spawn_local(ask(settings.clone(), patterns, tables)));
             }
-            Self::Asking(task) if task.is_finished() => {
-                *self = match task.now_or_never()?.ok()? {
-                    Ok(answer) => Self::Waiting(answer),
-                    Err(error) => {
-                        tracing::warn!("{error}; could not look for DDL that is not in the binlog");
-                        Self::RestingUntil(rest(Duration::ZERO))
-                    }
-                };
-            }
+            Self::Asking(task) if task.is_finished() => match task.now_or_never()?.ok()? {
+                Ok(answer) => *self = Self::Waiting(answer),
+                Err(error) => {
+                    *self = Self::RestingUntil(rest(Duration::ZERO));
+                    return Some(Err(error));
+                }
+            },
             _ => {}
         }
         let Self::Waiting(Answer { head, took, .. }) = self else { return None };
@@ -84,7 +87,7 @@ impl TableCheck {
         let next = Self::RestingUntil(rest(*took));
         let Self::Waiting(Answer { mut observation, .. }) = std::mem::replace(self, next) else { return None };
         observation.signatures.retain(|name, _| planner.cares_for(name));
-        is_usable.then_some(observation)
+        is_usable.then_some(Ok(observation))
     }
 }
 
@@ -92,7 +95,7 @@ impl TableCheck {
 pub async fn note_rows_at_start(settings: &Settings, mysql: &mut Connection, planner: &mut Planner) -> Result<()> {
     let mut tables = tables_that_keep_rows(&settings.rules, &planner.schema);
     tables.truncate(TRIED_AT_START);
-    planner.known.note_rows(mysql.have_rows(&tables, TIME_LIMIT / 10).await?);
+    planner.known.note_contents(mysql.contents(&tables, TIME_LIMIT / 5).await?);
     Ok(())
 }
 
@@ -117,8 +120,9 @@ async fn ask(settings: Arc<Settings>, patterns: Vec<TablePattern>, mut tables: V
     if tables.len() > MOST_TRIED_FOR_ROWS && !mysql.binlog_filter().await?.is_set() {
         tables.clear();
     }
-    let have_rows = mysql.have_rows(&tables, TIME_LIMIT).await?;
+    let times_may_lag = mysql.server.mariadb || mysql.server.version < (8, 0, 0);
+    let contents = mysql.contents(&tables, TIME_LIMIT).await?;
     let head = mysql.head().await?.point;
     mysql.close().await;
-    Ok(Answer { observation: Observation { signatures, have_rows }, head, took: began.elapsed() })
+    Ok(Answer { observation: Observation { signatures, contents, times_may_lag }, head, took: began.elapsed() })
 }

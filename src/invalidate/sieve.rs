@@ -95,7 +95,7 @@ impl<'a> Sieve<'a> {
                 let is_declared = match kind {
                     KeyKind::Collection(name) => rule.redis_type.as_deref() == Some(name),
                     KeyKind::Unknown => rule.redis_type.is_some(),
-                    KeyKind::Ordinary | KeyKind::Missing => true,
+                    KeyKind::Ordinary | KeyKind::Expiring | KeyKind::Missing => true,
                 };
                 let is_spared = !is_declared && group.has_free_text(rule, &self.colons);
                 let pattern = group.pattern(rule, &self.colons);
@@ -166,10 +166,10 @@ impl Group<'_> {
         self.pattern.get_or_init(|| Pattern::new(&rule.key, &self.shapes, &rule.fingerprint, colons.clone()))
     }
 
-    /// Whether it takes any text for some placeholder, and so may meet keys that no row stands behind.
+    /// Whether it takes any text for some placeholder or `*`, and so may meet keys that no row stands behind.
     fn has_free_text(&self, rule: &Rule, colons: &Arc<Colons>) -> bool {
         let is_free_text = |(index, binding)| binding == &Binding::Free && self.pattern(rule, colons).is_text(index);
-        self.scope.bindings.iter().enumerate().any(is_free_text)
+        rule.key.has_star() && !self.scope.is_narrow || self.scope.bindings.iter().enumerate().any(is_free_text)
     }
 
     /// Takes out of `keys` those that the cascade cannot have touched.

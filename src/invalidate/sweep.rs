@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use super::sieve::Sieve;
 use super::{GENTLE_LANE, Invalidator};
-use crate::cache::{Batch, Cache, Refusal};
+use crate::cache::{Batch, Cache, KeyKind, Refusal};
 use crate::error::{Error, Result};
 use crate::observe::METRICS;
 use crate::plan::{Reason, Speed, Sweeps};
@@ -62,14 +62,7 @@ impl Invalidator {
             if has_doubts {
                 sieve.resolve(&self.queries, keys.is_none()).await;
             }
-            while !sieve.caught.is_empty() {
-                let count = self.throttle.admit(speed, sieve.caught.len()).await;
-                let mut batch = Batch::new(&self.cache);
-                sieve.caught.drain(..count).for_each(|(id, key)| self.queue(id, &key, &[], &mut batch));
-                self.send(batch).await?;
-                METRICS.swept_keys.inc_by(count as u64);
-                deleted += count as u64;
-            }
+            deleted += self.delete_caught(&mut sieve, speed).await?;
             report(scan.looked_at, deleted);
             if keys.is_none() {
                 break;
@@ -101,16 +94,32 @@ impl Invalidator {
         }
     }
 
-    /// Looks whether these rules, whose sweep once spared a key, still fit such a key. It deletes nothing.
+    async fn delete_caught(&self, sieve: &mut Sieve<'_>, speed: Speed) -> Result<u64> {
+        let total = sieve.caught.len() as u64;
+        while !sieve.caught.is_empty() {
+            let count = self.throttle.admit(speed, sieve.caught.len()).await;
+            let mut batch = Batch::new(&self.cache);
+            sieve.caught.drain(..count).for_each(|(id, key)| self.queue(id, &key, &[], &mut batch));
+            self.send(batch).await?;
+            METRICS.swept_keys.inc_by(count as u64);
+        }
+        Ok(total)
+    }
+
+    /// For rules whose sweep once spared a key: deletes the lists and the like that are now known to be cache, and clears
+    /// the rules that fit no other.
     pub async fn review_spared(&self, ids: BTreeSet<RuleId>) -> Result<()> {
         let sweeps = Sweeps::of_all_keys(&self.settings.rules, ids.iter().copied());
         let mut sieve = self.sieve(&sweeps).await?;
         let (mut scan, mut mended) = (self.cache.scan(sieve.glob()), ids);
-        while !mended.is_empty()
-            && let Some(keys) = scan.next().await?
-        {
-            sieve.offer_step(&scan, self.deletable(&keys)).await?;
-            sieve.caught.clear();
+        while let Some(keys) = scan.next().await? {
+            let keys: Vec<_> = self.deletable(&keys).collect();
+            for (key, kind) in keys.iter().zip(scan.kinds(&keys).await?) {
+                if !matches!(kind, KeyKind::Ordinary | KeyKind::Missing) {
+                    sieve.offer(key, kind);
+                }
+            }
+            self.delete_caught(&mut sieve, Speed::Full).await?;
             for (id, _) in sieve.spared.drain(..) {
                 mended.remove(&id);
             }

@@ -87,7 +87,13 @@ impl Connection {
         }
         let channels = self.channels().await?;
         let is_running = channels.iter().any(|channel| channel.is_applying);
-        let position = channels.iter().map(|channel| format!("{};", channel.applied)).collect();
+        // RESET REPLICA ALL forgets the channels, but not other servers' GTIDs.
+        let position = if self.server.has_gtids {
+            let executed = self.rows::<String>("SELECT @@global.gtid_executed").await?.concat();
+            executed.split(',').map(str::trim).filter(|set| !set.starts_with(&*self.server.id)).collect()
+        } else {
+            channels.iter().map(|channel| format!("{};", channel.applied)).collect()
+        };
         Ok(Some(UnloggedReplication { is_running, position }))
     }
 

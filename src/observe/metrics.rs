@@ -83,7 +83,7 @@ impl Metrics {
         // A series that is there from the start shows its first rise.
         Reason::ALL.iter().for_each(|reason| drop(metrics.sweeps.with_label_values(&[reason.label()])));
         ["mysql", "redis"].iter().for_each(|target| drop(metrics.retries.with_label_values(&[target])));
-        for kind in ["value", "lookup", "spare", "bloom"] {
+        for kind in ["value", "lookup", "spare", "bloom", "tables"] {
             ["ok", "error"].into_iter().for_each(|result| drop(metrics.queries.with_label_values(&[kind, result])));
         }
         Ok(metrics)

@@ -2,16 +2,19 @@
 //! holds: `sql_log_bin=0`, a restored dump, or a binlog filter.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use crate::mysql::schema::{Schema, Signature, Signatures};
+use crate::mysql::schema::{Contents, Schema, Signature, Signatures};
 use crate::rules::TableName;
 
 /// What the server said at one moment.
 pub struct Observation {
     pub signatures: Signatures,
     /// A TRUNCATE leaves the signature as it was, so it shows only here.
-    pub have_rows: BTreeMap<TableName, bool>,
+    pub contents: BTreeMap<TableName, Contents>,
+    /// 5.7 and MariaDB give the time at which a table's file last changed, as each open handle of it has cached that.
+    pub times_may_lag: bool,
 }
 
 #[derive(Default)]
@@ -20,8 +23,8 @@ pub struct KnownTables {
     pub signatures: Arc<Signatures>,
     /// Tables with DDL in the log since the observation under way began. It cannot be held against them.
     redefined: BTreeSet<TableName>,
-    /// Tables that had rows at the last observation.
-    had_rows: BTreeSet<TableName>,
+    /// As at the last observation.
+    contents: BTreeMap<TableName, Contents>,
     /// Tables from which the log has removed rows since then.
     lost_rows: foldhash::HashSet<TableName>,
 }
@@ -30,19 +33,27 @@ impl KnownTables {
     pub fn replace(&mut self, signatures: Signatures) {
         self.redefined.extend(self.signatures.keys().chain(signatures.keys()).cloned());
         self.signatures = Arc::new(signatures);
+        self.contents.clear();
     }
 
     /// Takes up logged DDL that explains any change. `None` stands for a table that is gone.
     pub fn redefine(&mut self, name: &TableName, signature: Option<Signature>) {
         self.set(name, signature);
         self.redefined.insert(name.clone());
+        self.contents.remove(name);
     }
 
-    /// Takes up logged DDL that explains a new creation time, but not other columns.
-    pub fn rebuild(&mut self, name: &TableName, signature: Option<Signature>) {
-        if let Some((known, now)) = self.signatures.get(name).zip(signature) {
-            self.redefine(name, Some(Signature { created: now.created, ..*known }));
+    /// Takes up logged DDL that sweeps nothing. It explains a creation time only from while it `ran`, so that a restore
+    /// just before or after it still shows.
+    pub fn explain(&mut self, name: &TableName, now: Signature, ran: &RangeInclusive<u64>, changes_columns: bool) {
+        let mut known = self.signatures.get(name).copied().unwrap_or(Signature { created: 0, ..now });
+        if ran.contains(&now.created) {
+            known.created = now.created;
         }
+        if changes_columns {
+            known.columns = now.columns;
+        }
+        self.redefine(name, Some(known));
     }
 
     fn set(&mut self, name: &TableName, signature: Option<Signature>) {
@@ -65,14 +76,13 @@ impl KnownTables {
         self.lost_rows.extend(self.signatures.keys().cloned());
     }
 
-    pub fn note_rows(&mut self, have_rows: BTreeMap<TableName, bool>) {
-        for (name, has_rows) in have_rows {
-            if has_rows {
-                self.had_rows.insert(name)
-            } else {
-                self.had_rows.remove(&name)
-            };
-        }
+    /// For a restart, after which AUTO_INCREMENT may count from lower down.
+    pub fn forget_contents(&mut self) {
+        self.replace(Signatures::clone(&self.signatures));
+    }
+
+    pub fn note_contents(&mut self, contents: BTreeMap<TableName, Contents>) {
+        self.contents.extend(contents);
     }
 
     pub fn begin_observation(&mut self) {
@@ -82,11 +92,20 @@ impl KnownTables {
     /// The tables that have changed outside the log, which must have been read up to after the observation.
     pub fn unexplained(&self, observation: &Observation, schema: &Schema) -> BTreeSet<TableName> {
         let names = self.signatures.keys().chain(observation.signatures.keys());
-        let differs = |name: &&TableName| self.signatures.get(*name) != observation.signatures.get(*name);
+        let differs = |name: &&TableName| match (self.signatures.get(*name), observation.signatures.get(*name)) {
+            (Some(known), Some(now)) if observation.times_may_lag => {
+                *known != Signature { created: now.created.max(known.created), ..*now }
+            }
+            (known, now) => known != now,
+        };
         let shrunk = schema.with_descendants(self.lost_rows.iter().cloned());
-        let is_emptied =
-            |name: &&TableName| observation.have_rows.get(*name) == Some(&false) && !shrunk.contains(*name);
-        let changed = names.filter(differs).chain(self.had_rows.iter().filter(is_emptied));
+        let is_truncated = |name: &&TableName| {
+            self.contents.get(*name).zip(observation.contents.get(*name)).is_some_and(|(before, now)| {
+                let is_emptied = before.has_rows && !now.has_rows && !shrunk.contains(*name);
+                is_emptied || now.next_id.is_some() && now.next_id < before.next_id
+            })
+        };
+        let changed = names.filter(differs).chain(self.contents.keys().filter(is_truncated));
         changed.filter(|name| !self.redefined.contains(*name)).cloned().collect()
     }
 
@@ -95,10 +114,12 @@ impl KnownTables {
         for name in unexplained {
             self.set(name, observation.signatures.get(name).copied());
         }
-        self.note_rows(observation.have_rows);
+        self.note_contents(observation.contents);
+        self.contents.retain(|name, _| !self.redefined.contains(name) && self.signatures.contains_key(name));
         // Those rows may have gone only after the server was asked.
-        let shrunk = schema.with_descendants(self.lost_rows.drain());
-        self.had_rows.retain(|name| !shrunk.contains(name) && self.signatures.contains_key(name));
+        for name in schema.with_descendants(self.lost_rows.drain()) {
+            self.contents.entry(name).and_modify(|contents| contents.has_rows = false);
+        }
     }
 }
 

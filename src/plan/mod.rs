@@ -235,6 +235,7 @@ impl Planner {
 
     /// A restart empties every MEMORY table.
     pub fn server_start(&mut self) {
+        self.known.forget_contents();
         for (name, _) in self.schema.tables().filter(|(_, table)| table.engine == Engine::Memory) {
             for id in self.rules.on(name, self.schema.case) {
                 self.work.sweep(id, &self.rules[id], Some(name), Reason::Restart);

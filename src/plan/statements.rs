@@ -1,6 +1,7 @@
 //! What DDL and writes logged as statements mean for the schema and for the cache.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use super::{Planner, Reason, Speed, Work};
 use crate::mysql::schema::{Engine, Table};
@@ -67,7 +68,8 @@ impl Planner {
         (!upheaval.reload.is_empty() || upheaval.dropped_database.is_some()).then_some(upheaval)
     }
 
-    pub fn conclude(&mut self, upheaval: Upheaval) {
+    /// `ran` is when the statement did, in seconds by the server's clock.
+    pub fn conclude(&mut self, upheaval: Upheaval, ran: &RangeInclusive<u64>) {
         self.doubted.clear();
         if upheaval.is_total {
             self.trust_schema();
@@ -96,10 +98,11 @@ impl Planner {
             let is_redefined = upheaval.redefined.iter().any(|(redefined, _)| redefined == name);
             // CREATE TABLE IF NOT EXISTS is logged even if the table is there, so it explains no change of a known one.
             let is_created = !is_redefined && !self.known.signatures.contains_key(name);
-            if swept.contains(name) || is_created || is_redefined && upheaval.added.changes_select_star() {
-                self.known.redefine(name, signature.filter(|_| self.cares_for(name)));
-            } else if is_redefined {
-                self.known.rebuild(name, signature);
+            let signature = signature.filter(|_| self.cares_for(name));
+            if swept.contains(name) {
+                self.known.redefine(name, signature);
+            } else if let Some(signature) = signature.filter(|_| is_created || is_redefined) {
+                self.known.explain(name, signature, ran, is_created || upheaval.added.changes_select_star());
             }
         }
         // Tables that were gone before the schema was first read are known only by their rules.

@@ -85,7 +85,7 @@ impl Target {
         }
         // A Bloom filter only ever gains items.
         let old = change.old.filter(|_| moved && !matches!(rule.action, Action::Bloom(_)));
-        for (image, age) in [(old, Age::Old), (change.new, if moved { Age::New } else { Age::Old })] {
+        for (image, age) in [(old, Age::Old), (change.new, Age::New)] {
             let Some(image) = image else { continue };
             self.inputs.iter().zip(&mut self.values).for_each(|(input, value)| input.read(image, value));
             work.add_row(self.rule, rule, &self.values, age, self.why_unknown);

@@ -30,7 +30,7 @@ pub struct Hints<'a> {
     pub speed: Speed,
 }
 
-/// Whether a row had these values before the change.
+/// Whether these are values that a row has lost in the change, or values that it has now.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Age {
     Old,

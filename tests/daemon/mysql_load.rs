@@ -38,11 +38,13 @@ fn a_sweep_slows_while_mysql_is_busy(flavour: Flavour) {
 on_flavours!(a_sweep_slows_while_mysql_is_busy: mysql57, mysql84, mariadb);
 
 #[test]
-fn a_first_sweep_begins_slowly() {
+fn a_first_sweep_begins_slowly_even_after_a_restart() {
     let (mysql, cache) = users::servers();
     cache.seed(users::keys(1..=10_000));
     let began = Instant::now();
-    let daemon = users::daemon(&mysql, &cache).unset("START_FROM").delay("off").started();
+    let mut daemon = users::daemon(&mysql, &cache).unset("START_FROM").delay("10m").started();
+    daemon.stop();
+    daemon.start();
     let rate = deletes_per_second(&cache, 10_000, began);
     // It starts at 500 a second, and doubles in four.
     assert!(rate < 600.0 * (began.elapsed().as_secs_f64() / 4.0).exp2(), "{rate}");

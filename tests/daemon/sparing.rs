@@ -51,14 +51,27 @@ fn a_spared_key_shows_until_it_is_protected_expires_or_has_its_type_in_the_rule(
     assert_eq!(daemon.metric("unstale_rules_broken"), 1.0);
 
     daemon.stop();
-    let daemon = daemon.set("PROTECT", DATA.join(",")).started();
+    cache.seed(["mail:ann"]);
+    cache.run(("EXPIRE", "mail:ranks", 999));
+    let daemon = daemon.set("PROTECT", "mail:outbox,mail:events,mail:seen").started();
     daemon.shows("unstale_rules_broken", |broken| broken == 0.0);
+    assert_eq!(cache.keys("mail:*"), ["mail:ann", "mail:events", "mail:outbox", "mail:seen"]);
     ends(&daemon, &["check"], 0, &[]);
 
-    cache.run(("EXPIRE", "mail:ranks", 999));
     let typed = Daemon::new(&mysql, &cache, r#"{"users": {"key": "mail:{email}", "type": "set"}}"#);
     ends(&typed.set("PROTECT", "mail:outbox,mail:events"), &["sweep"], 0, &["Swept 2 keys"]);
     assert_eq!(cache.keys("mail:*"), ["mail:events", "mail:outbox"]);
+}
+
+#[test]
+fn a_star_is_text_too_unless_a_changed_row_names_the_rest() {
+    let (mysql, cache) = users::servers();
+    let daemon = Daemon::new(&mysql, &cache, r#"{"users": {"match": "user:{id}:*"}}"#).delay("50ms").started();
+    cache.run(("SADD", "user:1:friends", 2));
+    cache.run(("RPUSH", "user:7:outbox", "job"));
+    mysql.sql(&format!("{TOUCH}; TRUNCATE users"));
+    daemon.settle();
+    assert_eq!(cache.keys("user:*"), ["user:7:outbox"]);
 }
 
 fn a_counter_survives_a_full_redis_and_a_refused_incr(server: &str) {

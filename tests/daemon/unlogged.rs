@@ -45,14 +45,15 @@ fn a_writable_replica_that_does_not_log_is_not_ready_and_is_swept_once_promoted(
 on_flavours!(a_writable_replica_that_does_not_log_is_not_ready_and_is_swept_once_promoted: mysql57, mysql84, mariadb);
 
 fn replication_that_ran_only_while_the_daemon_was_stopped_is_swept_for(flavour: Flavour) {
-    let (primary, replica) = (users::private(flavour, &[]), users::private(flavour, NO_LOG_OF_REPLICATION));
-    let cache = Redis::default();
+    let primary = users::private(flavour, flavour.gtid());
+    let (replica, cache) =
+        (users::private(flavour, &[NO_LOG_OF_REPLICATION, flavour.gtid()].concat()), Redis::default());
     let mut daemon = users::daemon(&replica, &cache).delay("50ms").started();
     daemon.stop();
     follow_from_now(&replica, &primary);
     users::change_one(&primary, &cache);
     replica.catch_up(&primary);
-    replica.replication("STOP REPLICA");
+    replica.promote();
     daemon.start();
     cache.gone(["user:1"]);
 
@@ -65,13 +66,18 @@ fn replication_that_ran_only_while_the_daemon_was_stopped_is_swept_for(flavour: 
 on_flavours!(replication_that_ran_only_while_the_daemon_was_stopped_is_swept_for: mysql57, mariadb);
 
 fn tables_that_are_restored_made_or_emptied_outside_the_log_are_swept(flavour: Flavour) {
-    let setup = format!("{}; {POSTS}; CREATE TABLE posts_old SELECT * FROM posts", users::TABLE);
+    let setup = format!(
+        "{}; {POSTS}; CREATE TABLE posts_old SELECT * FROM posts;
+         CREATE TABLE posts_live (id INT AUTO_INCREMENT PRIMARY KEY) SELECT n + 1 AS id FROM rig.thousand",
+        users::TABLE
+    );
     let (mysql, cache) = (MySql::shared(flavour, &setup), Redis::default());
     let _daemon = Daemon::new(&mysql, &cache, TWO_TABLES).delay("50ms").started();
-    cache.seed(["user:1", "posts:1", "posts_old:1", "posts_new:1"]);
+    cache.seed(["user:1", "posts:1", "posts_old:1", "posts_new:1", "posts_live:500"]);
+    mysql.sql("SET sql_log_bin = 0; TRUNCATE posts_live; SET sql_log_bin = 1; INSERT INTO posts_live VALUES ()");
     restore_users(&mysql);
     mysql.sql("SET sql_log_bin = 0; TRUNCATE posts_old; CREATE TABLE posts_new SELECT * FROM posts");
-    cache.gone(["user:1", "posts_old:1", "posts_new:1"]);
+    cache.gone(["user:1", "posts_old:1", "posts_new:1", "posts_live:500"]);
     cache.kept(["posts:1"]);
 }
 on_flavours!(tables_that_are_restored_made_or_emptied_outside_the_log_are_swept);
@@ -81,8 +87,9 @@ fn a_restore_while_the_daemon_is_stopped_is_swept_and_logged_ddl_is_not(flavour:
     let mut daemon = Daemon::new(&mysql, &cache, TWO_TABLES).delay("50ms").started();
     daemon.stop();
     cache.seed(["user:1", "posts:1", "posts_new:1"]);
+    mysql.sql("CREATE INDEX i ON users (version); ALTER TABLE posts ADD INDEX (v); CREATE TABLE posts_new (id INT)");
+    sleep_ms(2000);
     restore_users(&mysql);
-    mysql.sql("ALTER TABLE posts ADD INDEX (v); CREATE TABLE posts_new (id INT)");
     daemon.start();
     cache.gone(["user:1"]);
     daemon.settle();

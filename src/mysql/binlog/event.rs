@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::Read;
+use std::ops::RangeInclusive;
 
 use mysql_common::binlog::BinlogCtx;
 use mysql_common::binlog::consts::BinlogVersion;
@@ -33,7 +34,8 @@ pub enum Event<'a> {
         body: &'a [u8],
     },
     Rows(Rows<'a>),
-    Statement(Statement),
+    /// With the seconds, by the server's clock, during which it ran.
+    Statement(Statement, RangeInclusive<u64>),
     Xa(Xa),
     /// The server was started, which emptied its MEMORY tables.
     ServerStart,
@@ -73,7 +75,7 @@ fn try_read<'a>(event: &'a [u8], cursor: &mut Cursor) -> Option<Event<'a>> {
         23 | 30 | 166 | 169 => return rows(Op::Insert),
         24 | 31 | 39 | 167 | 170 => return rows(Op::Update),
         25 | 32 | 168 | 171 => return rows(Op::Delete),
-        2 | 18 | 165 => return query(kind, body, cursor),
+        2 | 18 | 165 => return query(kind, seconds, body, cursor),
         16 => cursor.group = Group::Ending,
         34 => cursor.begin(None, Group::Announced, seconds),
         33 => {
@@ -117,7 +119,7 @@ fn xa_prepare(mut body: ParseBuf) -> Option<Xa> {
     Some(if at_once { Xa::CommitAtOnce } else { Xa::Prepare([global?, branch?, format.to_string()]) })
 }
 
-fn query(kind: u8, body: &[u8], cursor: &mut Cursor) -> Option<Event<'static>> {
+fn query(kind: u8, seconds: u32, body: &[u8], cursor: &mut Cursor) -> Option<Event<'static>> {
     let (fixed, rest) = body.split_at_checked(if kind == 18 { 26 } else { 13 })?;
     let (variables, rest) = rest.split_at_checked(little_endian(&fixed[11..13]) as usize)?;
     let (database, rest) = rest.split_at_checked(fixed[8].into())?;
@@ -139,7 +141,10 @@ fn query(kind: u8, body: &[u8], cursor: &mut Cursor) -> Option<Event<'static>> {
         (Group::Ending, Event::Quiet)
     } else {
         let statement = Statement::read(&text, &String::from_utf8_lossy(database), dialect(ParseBuf(variables))?);
-        (if cursor.group == Group::Open { Group::Open } else { Group::Ending }, Event::Statement(statement))
+        // Both numbers are cut to whole seconds, and MariaDB's duration may be negative.
+        let took = u64::try_from(little_endian(&fixed[4..8]) as i32).unwrap_or(0);
+        let ran = u64::from(seconds).saturating_sub(1)..=u64::from(seconds) + took + 1;
+        (if cursor.group == Group::Open { Group::Open } else { Group::Ending }, Event::Statement(statement, ran))
     };
     cursor.group = group;
     Some(event)

@@ -41,6 +41,14 @@ pub struct Signature {
 
 pub type Signatures = BTreeMap<TableName, Signature>;
 
+/// What a TRUNCATE changes.
+#[derive(Debug, Clone, Copy)]
+pub struct Contents {
+    pub has_rows: bool,
+    /// The AUTO_INCREMENT counter.
+    pub next_id: Option<u64>,
+}
+
 /// Some of a database's tables, as a condition on `information_schema`.
 pub(super) fn condition<'a>(database: &str, tables: impl ExactSizeIterator<Item = &'a str>) -> String {
     let quote = |text: &str| mysql_async::Value::from(text).as_sql(false);
@@ -131,24 +139,30 @@ impl Connection {
         Ok(listed)
     }
 
-    /// Whether each table has a row. Those that are gone, or stay locked for `limit`, are left out.
-    pub async fn have_rows(&mut self, tables: &[TableName], limit: Duration) -> Result<BTreeMap<TableName, bool>> {
+    /// Tables that are gone, or stay locked for `limit`, are left out.
+    pub async fn contents(&mut self, tables: &[TableName], limit: Duration) -> Result<BTreeMap<TableName, Contents>> {
+        // MySQL 8 would answer with a counter that it has cached for a day.
+        self.run("SET sql_mode = '' /*!80003 , information_schema_stats_expiry = 0 */").await?;
         let mut answers = BTreeMap::new();
         for some in tables.chunks(AT_ONCE) {
-            let tests: Vec<_> =
-                some.iter().map(|table| format!("EXISTS(SELECT 1 FROM {})", quote_table(table))).collect();
-            let (seconds, milliseconds, tests) = (limit.as_secs_f64(), limit.as_millis(), tests.join(", "));
-            let sql = match self.server.mariadb {
-                true => format!("SET STATEMENT max_statement_time = {seconds} FOR SELECT {tests}"),
-                false => format!("SELECT /*+ MAX_EXECUTION_TIME({milliseconds}) */ {tests}"),
+            let columns = |name: &TableName| {
+                let condition = condition(&name.database, [name.table.as_str()].into_iter());
+                let next_id = format!("SELECT MAX(AUTO_INCREMENT) FROM information_schema.TABLES WHERE {condition}");
+                format!("EXISTS(SELECT 1 FROM {}), ({next_id})", quote_table(name))
             };
-            match self.rows::<Row>(&sql).await {
-                Ok(rows) => {
-                    let has_rows = |index| rows.first().and_then(|row| row.get_opt(index)?.ok()).unwrap_or(true);
-                    answers.extend(some.iter().enumerate().map(|(index, table)| (table.clone(), has_rows(index))));
-                }
-                Err(error) if error.mysql_code().is_some() => {}
+            let columns = some.iter().map(columns).collect::<Vec<_>>().join(", ");
+            let sql = match self.server.mariadb {
+                true => format!("SET STATEMENT max_statement_time = {} FOR SELECT {columns}", limit.as_secs_f64()),
+                false => format!("SELECT /*+ MAX_EXECUTION_TIME({}) */ {columns}", limit.as_millis()),
+            };
+            let row = match self.rows::<Row>(&sql).await {
+                Ok(mut rows) => rows.pop(),
+                Err(error) if error.mysql_code().is_some() => None,
                 Err(error) => return Err(error),
+            };
+            for (name, values) in some.iter().zip(row.map(Row::unwrap).unwrap_or_default().chunks(2)) {
+                let number = |at: usize| mysql_async::from_value_opt::<u64>(values.get(at)?.clone()).ok();
+                answers.insert(name.clone(), Contents { has_rows: number(0) != Some(0), next_id: number(1) });
             }
         }
         Ok(answers)

@@ -16,7 +16,7 @@ use foldhash::HashMap;
 pub use charset::Charset;
 pub use column::{Column, Kind};
 pub use constraints::{ForeignKey, Reaction};
-pub use listing::{Engine, Signature, Signatures};
+pub use listing::{Contents, Engine, Signature, Signatures};
 pub use load::{Tables, quote_table};
 
 use crate::rules::{Case, TableName, same_column};
