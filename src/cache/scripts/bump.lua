@@ -5,7 +5,8 @@ redis.pcall('HDEL', KEYS[1], '')
 -- cached. So a missing one starts from the time.
 redis.call('SET', KEYS[1], ARGV[1], 'NX')
 local raised = redis.pcall('INCR', KEYS[1])
-if type(raised) == 'table' and (raised.err:find('WRONGTYPE', 1, true) or raised.err:find('not an integer', 1, true)) then
+local refusal = type(raised) == 'table' and raised.err or ''
+if refusal:find('WRONGTYPE', 1, true) or refusal:find('not an integer', 1, true) then
   -- Only what is no counter is deleted: readers take a missing counter for an old generation.
   return redis.call('UNLINK', KEYS[1])
 end
