@@ -14,6 +14,9 @@ pub enum Error {
     MySql { code: Option<u16>, message: String },
     #[error("Redis: {0}")]
     Redis(String),
+    /// A failure on this host, such as a lack of file descriptors.
+    #[error("{0}")]
+    System(String),
 }
 
 impl Error {

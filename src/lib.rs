@@ -1,23 +1,27 @@
 //! Tails a MySQL binlog and deletes from Redis every key that a changed row makes stale.
 //!
 //! ```text
-//! MySQL ─binlog→ mysql ─events→ plan ─work→ daemon ─rounds→ invalidate ─commands→ cache → Redis
+//! MySQL ─binlog→ mysql ─events→ plan ─work→ engine ─actions→ pipeline → jobs → cache → Redis
 //!                        rules ──┘
 //! ```
 //!
-//! `config`, `cli` and `observe` stand at the edge. `docs/architecture.md` has the reasons. The supported interface is
-//! the binary's; this library's items may change in any release.
+//! `docs/architecture.md` is the guide. The supported interface is the binary's; this library's items may change in any
+//! release.
 
 pub mod cache;
-pub mod cli;
+pub mod commands;
 pub mod config;
-pub mod daemon;
+pub mod counters;
+pub mod engine;
 pub mod error;
-pub mod invalidate;
+pub mod jobs;
+pub mod model;
 pub mod mysql;
 pub mod observe;
-mod patience;
+pub mod pipeline;
 pub mod plan;
+mod rate;
+mod retry;
 pub mod rules;
 mod sql;
 mod urls;

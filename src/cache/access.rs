@@ -6,7 +6,7 @@ use redis::cmd;
 
 use super::{Cache, Reply, scripts};
 use crate::error::Result;
-use crate::rules::{Action, Rule};
+use crate::rules::Rule;
 
 pub(super) fn refusal(command: &str, code: &str) -> String {
     format!(
@@ -17,56 +17,45 @@ pub(super) fn refusal(command: &str, code: &str) -> String {
 
 /// Each with arguments that make it well-formed; `K` stands for a key of ours.
 fn needs(rule: &Rule) -> Vec<String> {
-    let own: &[&str] = match rule.action {
-        Action::Delete => &[],
-        Action::Field(_) => &["HDEL K f"],
-        Action::Bump => &["INCR K", "SET K v"],
-        Action::Refresh => &["TYPE K", "GET K", "SET K v", "TIME"],
-        Action::Bloom(_) => {
-            &["SET K v", "GETRANGE K 0 0", "SETRANGE K 0 v", "BITFIELD K", "BITCOUNT K", "BITOP OR K K", "TIME"]
-        }
-    };
     let always = ["HGET K f", "HSET K f v", "HDEL K f", "HGETALL K", "PEXPIRE K 1", "SADD K m", "SSCAN K 0"];
-    always.iter().chain(own).map(|need| need.to_string()).collect()
+    always.iter().chain(rule.kind.redis_commands()).map(|need| need.to_string()).collect()
 }
 
-impl Cache {
-    /// One line for each command that is refused, with the remedy. It changes nothing.
-    pub async fn access_problems(&self, rules: &[Rule]) -> Result<Vec<String>> {
-        let key = self.key_on_each_node("probe").pop().unwrap_or_default();
-        let mut problems = BTreeSet::new();
-        let tried = [
-            ("UNLINK", cmd("UNLINK").arg(&key).take()),
-            ("SCAN", cmd("SCAN").arg(0).arg("COUNT").arg(1).take()),
-            ("EVAL", scripts::call("return 1", &[key.as_bytes()])),
-        ];
-        for (name, mut command) in tried {
-            if let Reply::Refused(code) = self.call(&key, &mut command).await? {
-                problems.insert(refusal(name, &code));
-            }
+/// One line for each command that is refused, with the remedy. It changes nothing.
+pub async fn problems(cache: &Cache, rules: &[Rule]) -> Result<Vec<String>> {
+    let key = cache.key_on_each_node("probe").pop().unwrap_or_default();
+    let mut problems = BTreeSet::new();
+    let tried = [
+        ("UNLINK", cmd("UNLINK").arg(&key).take()),
+        ("SCAN", cmd("SCAN").arg(0).arg("COUNT").arg(1).take()),
+        ("EVAL", scripts::call("return 1", &[key.as_bytes()])),
+    ];
+    for (name, mut command) in tried {
+        if let Reply::Refused(code) = cache.call(&key, &mut command).await? {
+            problems.insert(refusal(name, &code));
         }
-        for need in rules.iter().flat_map(needs).collect::<BTreeSet<_>>() {
-            let words: Vec<_> = need.split(' ').map(|word| if word == "K" { &key } else { word }).collect();
-            if !self.is_allowed(key.as_bytes(), &words).await? {
-                problems.insert(refusal(words[0], "NOPERM"));
-            }
-        }
-        for channel in rules.iter().filter_map(|rule| rule.publish.as_deref()).collect::<BTreeSet<_>>() {
-            if !self.is_allowed(key.as_bytes(), &["PUBLISH", channel, "m"]).await? {
-                problems.insert(format!(
-                    "Redis refuses PUBLISH on {channel}. Allow it with ACL SETUSER <user> +publish &{channel}"
-                ));
-            }
-        }
-        Ok(problems.into_iter().collect())
     }
+    for need in rules.iter().flat_map(needs).collect::<BTreeSet<_>>() {
+        let words: Vec<_> = need.split(' ').map(|word| if word == "K" { &key } else { word }).collect();
+        if !is_allowed(cache, key.as_bytes(), &words).await? {
+            problems.insert(refusal(words[0], "NOPERM"));
+        }
+    }
+    for channel in rules.iter().filter_map(|rule| rule.publish.as_deref()).collect::<BTreeSet<_>>() {
+        if !is_allowed(cache, key.as_bytes(), &["PUBLISH", channel, "m"]).await? {
+            problems.insert(format!(
+                "Redis refuses PUBLISH on {channel}. Allow it with ACL SETUSER <user> +publish &{channel}"
+            ));
+        }
+    }
+    Ok(problems.into_iter().collect())
+}
 
-    /// Whether the ACL lets us run `command`, without running it. Before Redis 7 there is no telling, and it says yes.
-    pub async fn is_allowed(&self, near: &[u8], command: &[impl AsRef<[u8]>]) -> Result<bool> {
-        let mut call = scripts::call(scripts::IS_ALLOWED, &[]);
-        for word in command {
-            call.arg(word.as_ref());
-        }
-        Ok(self.call(near, &mut call).await?.read() != Some(0))
+/// Whether the ACL lets us run `command`, without running it. Before Redis 7 there is no telling, and it says yes.
+pub async fn is_allowed(cache: &Cache, near: &[u8], command: &[impl AsRef<[u8]>]) -> Result<bool> {
+    let mut call = scripts::call(scripts::IS_ALLOWED, &[]);
+    for word in command {
+        call.arg(word.as_ref());
     }
+    Ok(cache.call(near, &mut call).await?.read() != Some(0))
 }

@@ -1,9 +1,10 @@
 //! A Redis URL.
 
+use std::cell::RefCell;
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::io::AsyncDNSResolver;
 use redis::io::tcp::TcpSettings;
@@ -14,7 +15,7 @@ use redis::{
 
 use super::slots::Member;
 use crate::error::{Error, Result, certificate_remedy};
-use crate::patience::SILENCE;
+use crate::retry::TIMEOUT;
 use crate::urls::{self, decode};
 
 const FORM: &str = "redis://user:password@host:6379/0, or redis+sentinel://host:26379,host:26379/master";
@@ -112,8 +113,8 @@ impl Address {
             None => Client::open(info)?,
         };
         let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(SILENCE))
-            .set_response_timeout(Some(SILENCE))
+            .set_connection_timeout(Some(TIMEOUT))
+            .set_response_timeout(Some(TIMEOUT))
             .set_dns_resolver(ResolveTo(host.clone()));
         client.get_multiplexed_async_connection_with_config(&config).await
     }
@@ -163,7 +164,7 @@ pub fn dial_failure(error: RedisError) -> Error {
 pub struct Endpoint {
     read: Arc<dyn Fn() -> Result<Address> + Send + Sync>,
     /// A Cluster's nodes as last seen, for when the one in the URL is gone.
-    pub(super) members: Arc<Mutex<Members>>,
+    pub(super) members: Rc<RefCell<Members>>,
 }
 
 #[derive(Clone, Default)]
@@ -176,12 +177,12 @@ pub struct Members {
 impl Endpoint {
     pub fn new(read: impl Fn() -> Result<Address> + Send + Sync + 'static) -> Result<Self> {
         read()?;
-        Ok(Self { read: Arc::new(read), members: Arc::default() })
+        Ok(Self { read: Arc::new(read), members: Rc::default() })
     }
 
     /// Stands for a URL that could not be read: each use fails with `error`.
     pub fn unusable(error: crate::error::Error) -> Self {
-        Self { read: Arc::new(move || Err(error.clone())), members: Arc::default() }
+        Self { read: Arc::new(move || Err(error.clone())), members: Rc::default() }
     }
 
     pub(super) fn address(&self) -> Result<Address> {

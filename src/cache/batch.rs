@@ -1,12 +1,13 @@
 //! Invalidations as Redis commands, and what to do when Redis refuses one.
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use redis::{Arg, Cmd, cmd};
+use redis::{Cmd, cmd};
 
 use super::slots::SLOTS;
-use super::{Cache, Order, Reply, scripts};
+use super::values::{self, Seen};
+use super::{Cache, Reply, Request, scripts};
 use crate::error::Result;
 use crate::rules::RuleId;
 
@@ -15,56 +16,62 @@ const MOST_KEYS: usize = 500;
 /// Beyond this many commands, a Cluster's backlog is gathered by slot. That gives up the order within the batch, and
 /// is several times faster than a command for each key.
 const MOST_IN_ORDER: usize = 2000;
+/// Where the key is among the words of a plain command, and of an EVAL.
+const COMMAND_KEY: usize = 1;
+const SCRIPT_KEY: usize = 3;
 
-pub struct Batch<'a> {
+pub struct CommandBatch<'a> {
     cache: &'a Cache,
-    orders: Vec<Order>,
-    /// One for each order.
-    notes: Vec<Note>,
+    requests: Vec<Request>,
+    /// One for each request.
+    on_refusals: Vec<OnRefusal>,
     /// For each slot, the last UNLINK.
     unlinks: Vec<usize>,
     /// For each Bloom filter's rule, the last call that adds to it.
     additions: BTreeMap<RuleId, usize>,
 }
 
-enum Note {
+/// What to do if Redis refuses a request.
+enum OnRefusal {
     /// The rule of each key.
     Unlink(Vec<RuleId>),
     /// If Redis refuses, deleting the key in this argument will do instead.
-    OrDelete(RuleId, usize),
-    Final(RuleId),
+    DeleteInstead(RuleId, usize),
+    /// Nothing can stand in for it.
+    Report(RuleId),
 }
 
 /// A rule that Redis will not serve, and a command by which to tell when it will again.
-pub struct Refusal {
+pub struct Refused {
     pub rule: RuleId,
     pub code: String,
-    pub order: Option<Order>,
+    pub request: Request,
 }
 
-impl<'a> Batch<'a> {
+impl<'a> CommandBatch<'a> {
     pub fn new(cache: &'a Cache) -> Self {
-        Self { cache, orders: Vec::new(), notes: Vec::new(), unlinks: Vec::new(), additions: BTreeMap::new() }
+        Self { cache, requests: Vec::new(), on_refusals: Vec::new(), unlinks: Vec::new(), additions: BTreeMap::new() }
     }
 
-    fn push(&mut self, key: &[u8], command: Cmd, note: Note) {
-        self.orders.push(self.cache.order(key, command));
-        self.notes.push(note);
+    fn push(&mut self, key: &[u8], command: Cmd, on_refusal: OnRefusal) {
+        self.requests.push(self.cache.request(key, command));
+        self.on_refusals.push(on_refusal);
     }
 
     #[inline]
     pub fn unlink(&mut self, rule: RuleId, key: &[u8]) {
-        let (slot, count) = (self.cache.slot(key), self.orders.len());
+        let (slot, count) = (self.cache.slot(key), self.requests.len());
         let gathers = count > MOST_IN_ORDER && self.cache.is_cluster();
         if gathers {
             self.unlinks.resize(SLOTS, usize::MAX);
         }
         let index = if gathers { self.unlinks[usize::from(slot)] } else { count.wrapping_sub(1) };
-        if let (Some(order), Some(Note::Unlink(rules))) = (self.orders.get_mut(index), self.notes.get_mut(index))
-            && order.slot == slot
+        if let (Some(request), Some(OnRefusal::Unlink(rules))) =
+            (self.requests.get_mut(index), self.on_refusals.get_mut(index))
+            && request.slot == slot
             && rules.len() < MOST_KEYS
         {
-            order.command.arg(key);
+            request.command.arg(key);
             return rules.push(rule);
         }
         if gathers {
@@ -72,69 +79,71 @@ impl<'a> Batch<'a> {
         }
         let mut command = Cmd::with_capacity(8, 8 * key.len().min(32));
         command.arg("UNLINK").arg(key);
-        self.push(key, command, Note::Unlink(vec![rule]));
+        self.push(key, command, OnRefusal::Unlink(vec![rule]));
     }
 
     pub fn delete_field(&mut self, rule: RuleId, key: &[u8], field: &[u8]) {
-        self.push(key, cmd("HDEL").arg(key).arg(field).take(), Note::OrDelete(rule, 1));
+        self.push(key, cmd("HDEL").arg(key).arg(field).take(), OnRefusal::DeleteInstead(rule, COMMAND_KEY));
     }
 
     pub fn bump(&mut self, rule: RuleId, key: &[u8]) {
         let micros = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
-        self.push(key, scripts::call(scripts::BUMP, &[key]).arg(micros).take(), Note::Final(rule));
+        self.push(key, scripts::call(scripts::BUMP, &[key]).arg(micros).take(), OnRefusal::Report(rule));
     }
 
     /// It goes to the key's node, so that it follows the key's delete.
     pub fn publish(&mut self, rule: RuleId, channel: &str, key: &[u8]) {
-        self.push(key, cmd("PUBLISH").arg(channel).arg(key).take(), Note::Final(rule));
+        self.push(key, cmd("PUBLISH").arg(channel).arg(key).take(), OnRefusal::Report(rule));
     }
 
     pub fn add_to_bloom(&mut self, rule: RuleId, key: &[u8], item: &[u8]) {
-        match self.additions.get(&rule).map(|index| &mut self.orders[*index].command) {
+        match self.additions.get(&rule).map(|index| &mut self.requests[*index].command) {
             Some(command) if command.args_iter().len() < MOST_KEYS / 10 => drop(command.arg(item)),
             _ => {
-                self.additions.insert(rule, self.orders.len());
-                self.push(key, scripts::call(scripts::BLOOM_ADD, &[key]).arg(item).take(), Note::OrDelete(rule, 3));
+                self.additions.insert(rule, self.requests.len());
+                self.push(
+                    key,
+                    scripts::call(scripts::BLOOM_ADD, &[key]).arg(item).take(),
+                    OnRefusal::DeleteInstead(rule, SCRIPT_KEY),
+                );
             }
         }
     }
 
-    /// A script on `key`; if it fails, the key is deleted.
-    pub(super) fn run_or_delete(&mut self, rule: RuleId, key: &[u8], script: Cmd) {
-        self.push(key, script, Note::OrDelete(rule, 3));
+    /// If Redis refuses, the key is deleted.
+    pub fn refresh(&mut self, rule: RuleId, key: &[u8], seen: &Seen, value: &[u8], ttl: Option<Duration>) {
+        self.push(key, values::refresh_call(key, seen, value, ttl), OnRefusal::DeleteInstead(rule, SCRIPT_KEY));
     }
 
-    pub(super) fn cache(&self) -> &Cache {
-        self.cache
+    /// To come before whatever is done to `key`, so that `unstale warm` cannot store an older value after it.
+    pub fn revoke_guard(&mut self, rule: RuleId, key: &[u8]) {
+        self.unlink(rule, &self.cache.key_beside(key, values::GUARD));
     }
 
-    pub async fn send(mut self) -> Result<Vec<Refusal>> {
+    pub async fn send(mut self) -> Result<Vec<Refused>> {
         let mut refusals = Vec::new();
-        while !self.orders.is_empty() {
-            let notes = std::mem::take(&mut self.notes);
-            let replies = self.cache.send(std::mem::take(&mut self.orders)).await?;
-            for ((order, reply), note) in replies.into_iter().zip(notes) {
-                if let Reply::Refused(code) = reply {
-                    refusals.extend(self.try_otherwise(&order, note).map(|rule| Refusal {
-                        rule,
-                        code,
-                        order: Some(order),
-                    }));
+        while !self.requests.is_empty() {
+            let on_refusals = std::mem::take(&mut self.on_refusals);
+            let replies = self.cache.send(std::mem::take(&mut self.requests)).await?;
+            for ((request, reply), on_refusal) in replies.into_iter().zip(on_refusals) {
+                if let Reply::Refused(code) = reply
+                    && let Some(rule) = self.try_otherwise(&request, on_refusal)
+                {
+                    refusals.push(Refused { rule, code, request });
                 }
             }
         }
         Ok(refusals)
     }
 
-    /// Queues what can stand in for a refused order, or else returns its rule.
-    fn try_otherwise(&mut self, order: &Order, note: Note) -> Option<RuleId> {
-        let mut arguments =
-            order.command.args_iter().filter_map(|it| if let Arg::Simple(bytes) = it { Some(bytes) } else { None });
-        match note {
-            Note::Final(rule) => return Some(rule),
-            Note::OrDelete(rule, index) => self.unlink_alone(rule, arguments.nth(index)?),
+    /// Queues what can stand in for a refused request, or else returns its rule.
+    fn try_otherwise(&mut self, request: &Request, on_refusal: OnRefusal) -> Option<RuleId> {
+        let mut arguments = request.arguments();
+        match on_refusal {
+            OnRefusal::Report(rule) => return Some(rule),
+            OnRefusal::DeleteInstead(rule, index) => self.unlink_alone(rule, arguments.nth(index)?),
             // One key that the ACL bars fails the whole command, and so do keys split by a slot's migration.
-            Note::Unlink(rules) => {
+            OnRefusal::Unlink(rules) => {
                 rules.into_iter().zip(arguments.skip(1)).for_each(|(rule, key)| self.unlink_alone(rule, key))
             }
         }
@@ -142,6 +151,6 @@ impl<'a> Batch<'a> {
     }
 
     fn unlink_alone(&mut self, rule: RuleId, key: &[u8]) {
-        self.push(key, cmd("UNLINK").arg(key).take(), Note::Final(rule));
+        self.push(key, cmd("UNLINK").arg(key).take(), OnRefusal::Report(rule));
     }
 }

@@ -3,84 +3,46 @@
 //! It lives beside the keys that it describes, so a Redis that goes back in time takes its checkpoint with it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use redis::cmd;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{Cache, Lease, Reply, scripts};
 use crate::error::{Error, Result};
-use crate::rules::Shapes;
+use crate::model::{Checkpoint, Record, Saved, Signature, Signatures, TableName};
+use crate::rules::{KeyShapes, Rules};
 
 const FORMAT: u32 = 1;
 /// The record of a rule set that has not run for this long is removed.
 const FORGOTTEN: Duration = Duration::from_secs(30 * 24 * 3600);
 
-/// By fingerprint.
-pub type RuleShapes = BTreeMap<String, Shapes>;
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Record<P> {
-    /// Everything before it has had all its deletes.
-    pub position: P,
-    /// Sorted fingerprints of rules that are owed a sweep which a replay of the log would not bring.
-    pub owed: Vec<String>,
-    /// Milliseconds since 1970. It ranks records, and makes each write differ from the last.
-    pub written: u64,
-    /// Those of them that are owed only the slow sweep of a first start.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub rising: Vec<String>,
-    /// Likewise, rules whose gentle sweep has not finished.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub gentle: Vec<String>,
-    /// Likewise, rules whose sweep has spared a key that may be no cache.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub spared: Vec<String>,
-    /// How far a server that does not log what it replicates had got. If it has got further, changes were missed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub replicated: Option<String>,
-}
-
-impl<P> Record<P> {
-    pub fn new(position: P, owed: Vec<String>) -> Self {
-        let written = now().as_millis() as u64;
-        Self { position, owed, written, rising: Vec::new(), gentle: Vec::new(), spared: Vec::new(), replicated: None }
-    }
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Stored<P> {
-    pub record: Record<P>,
-    pub rules: RuleShapes,
-    /// The tables' signatures, as JSON.
-    pub tables: Option<String>,
-}
-
-pub struct Checkpoint {
+pub struct CheckpointStore {
     name: String,
+    rules: Arc<Rules>,
     rule_set: String,
     /// Our record under each key, as last read or written.
     held: BTreeMap<String, String>,
-    rules: RuleShapes,
-    tables: String,
-    /// The keys that have `rules` and `tables`, which are large and seldom change.
-    told: BTreeSet<String>,
+    /// The shapes and the tables of the last write. They are large and seldom change, so they are sent only if they do.
+    described: Option<(KeyShapes, Arc<Signatures>)>,
+    /// The keys that have those.
+    keys_described: BTreeSet<String>,
 }
 
 fn now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
-impl Checkpoint {
-    pub fn new(name: &str, rule_set: &str) -> Self {
+impl CheckpointStore {
+    pub fn new(name: &str, rules: &Arc<Rules>) -> Self {
         Self {
             name: name.into(),
-            rule_set: rule_set.into(),
+            rules: rules.clone(),
+            rule_set: rules.fingerprint(),
             held: BTreeMap::new(),
-            rules: RuleShapes::new(),
-            tables: String::new(),
-            told: BTreeSet::new(),
+            described: None,
+            keys_described: BTreeSet::new(),
         }
     }
 
@@ -89,7 +51,7 @@ impl Checkpoint {
     }
 
     /// All records on each node that is up. With `tidy`, long unused ones are removed.
-    pub async fn load<P: DeserializeOwned>(&mut self, cache: &Cache, tidy: bool) -> Result<Vec<Vec<Stored<P>>>> {
+    pub async fn load(&mut self, cache: &Cache, tidy: bool) -> Result<Vec<Vec<Checkpoint>>> {
         let mut nodes = Vec::new();
         for key in self.keys(cache) {
             let fields = match cache.call(&key, cmd("HGETALL").arg(&key)).await? {
@@ -101,7 +63,7 @@ impl Checkpoint {
             let mut all = decode(&fields).map_err(|format| {
                 Error::Settings(format!("the checkpoint {key} has format {format}, from a later release. Upgrade, or set another UNSTALE_NAME"))
             })?;
-            let is_forgotten = |set: &String, stored: &mut Stored<P>| {
+            let is_forgotten = |set: &String, stored: &mut Checkpoint| {
                 tidy && *set != self.rule_set && Duration::from_millis(stored.record.written) + FORGOTTEN < now()
             };
             for set in all.extract_if(.., is_forgotten).map(|(set, _)| set).collect::<Vec<_>>() {
@@ -113,59 +75,60 @@ impl Checkpoint {
         Ok(nodes)
     }
 
-    /// Sets the rules and the tables that the next write stores.
-    pub fn describe(&mut self, rules: RuleShapes, tables: String) {
-        if rules != self.rules || tables != self.tables {
-            (self.rules, self.tables) = (rules, tables);
-            self.told.clear();
+    pub async fn write(
+        &mut self,
+        cache: &Cache,
+        record: Record,
+        shapes: &KeyShapes,
+        tables: &Arc<Signatures>,
+    ) -> Result<Saved> {
+        if !self.described.as_ref().is_some_and(|last| last.0.is_same_as(shapes) && Arc::ptr_eq(&last.1, tables)) {
+            self.described = Some((shapes.clone(), tables.clone()));
+            self.keys_described.clear();
         }
-    }
-
-    /// Whether it is now stored everywhere. Fails if Redis holds a record other than the last one written: it has gone
-    /// back in time, or another daemon has been at work.
-    pub async fn write<P: Serialize>(&mut self, cache: &Cache, record: &Record<P>) -> Result<bool> {
-        let record = encode(record);
+        let record = encode(&Record { written: now().as_millis() as u64, ..record });
         let keys = self.keys(cache);
-        let mut is_everywhere = true;
+        let mut outcome = Saved::Everywhere;
         for key in &keys {
-            is_everywhere &= self.write_one(cache, key, &record).await?;
+            match self.write_one(cache, key, &record).await? {
+                Saved::Everywhere => {}
+                Saved::NotTaken => outcome = Saved::NotTaken,
+                Saved::Conflict => return Ok(Saved::Conflict),
+            }
         }
-        // A record left in a slot that has moved would one day be taken for that node's.
-        for key in self
-            .held
-            .extract_if(.., |key, _| is_everywhere && !keys.contains(key))
-            .map(|(key, _)| key)
-            .collect::<Vec<_>>()
-        {
-            self.told.remove(&key);
-            remove(cache, &key, &self.rule_set).await?;
+        if outcome == Saved::Everywhere {
+            // A record left in a slot that has moved would one day be taken for that node's.
+            let moved: Vec<_> = self.held.extract_if(.., |key, _| !keys.contains(key)).collect();
+            for (key, _) in moved {
+                self.keys_described.remove(&key);
+                remove(cache, &key, &self.rule_set).await?;
+            }
         }
-        Ok(is_everywhere)
+        Ok(outcome)
     }
 
-    async fn write_one(&mut self, cache: &Cache, key: &str, record: &str) -> Result<bool> {
+    async fn write_one(&mut self, cache: &Cache, key: &str, record: &str) -> Result<Saved> {
         loop {
-            let description =
-                if self.told.contains(key) { Default::default() } else { (encode(&self.rules), &*self.tables) };
-            let mut call = scripts::call(scripts::CHECKPOINT, &[key.as_bytes()]);
-            call.arg(FORMAT)
-                .arg(&self.rule_set)
-                .arg(self.held.get(key).map_or("*", String::as_str))
-                .arg(record)
-                .arg(description);
-            match cache.call(key, &mut call).await?.read::<String>().as_deref() {
-                Some("conflict") => {
-                    return Err(Error::Redis("it holds another checkpoint than the one last written".into()));
+            let description = match &self.described {
+                Some((shapes, tables)) if !self.keys_described.contains(key) => {
+                    (encode(&shapes.by_fingerprint(&self.rules)), encode_signatures(tables))
                 }
+                _ => Default::default(),
+            };
+            let expected = self.held.get(key).map_or("*", String::as_str);
+            let mut call = scripts::call(scripts::CHECKPOINT, &[key.as_bytes()]);
+            call.arg(FORMAT).arg(&self.rule_set).arg(expected).arg(record).arg(description);
+            match cache.call(key, &mut call).await?.read::<String>().as_deref() {
+                Some("conflict") => return Ok(Saved::Conflict),
                 // On an unbroken connection it was evicted or flushed, and no delete was lost with it.
-                Some("gone") => drop(self.told.remove(key)),
+                Some("gone") => drop(self.keys_described.remove(key)),
                 Some(_) => break,
-                None => return Ok(false),
+                None => return Ok(Saved::NotTaken),
             }
         }
         self.held.insert(key.into(), record.into());
-        self.told.insert(key.into());
-        Ok(true)
+        self.keys_described.insert(key.into());
+        Ok(Saved::Everywhere)
     }
 }
 
@@ -179,23 +142,32 @@ fn encode(value: &impl Serialize) -> String {
 }
 
 /// By rule set. A record that cannot be read is as good as none, and its rules are swept.
-fn decode<P: DeserializeOwned>(fields: &BTreeMap<String, String>) -> Result<BTreeMap<String, Stored<P>>, u32> {
+fn decode(fields: &BTreeMap<String, String>) -> Result<BTreeMap<String, Checkpoint>, u32> {
     if let Some(later) = fields.get("format").and_then(|format| format.parse().ok()).filter(|format| *format > FORMAT) {
         return Err(later);
     }
     let stored = |(field, record): (&String, &String)| {
         let set = field.strip_suffix(":record")?;
         let rules = serde_json::from_str(fields.get(&format!("{set}:rules"))?).ok()?;
-        let tables = fields.get(&format!("{set}:tables")).cloned();
-        Some((set.to_owned(), Stored { record: serde_json::from_str(record).ok()?, rules, tables }))
+        let tables = fields.get(&format!("{set}:tables")).and_then(|json| decode_signatures(json));
+        Some((set.to_owned(), Checkpoint { record: serde_json::from_str(record).ok()?, rules, tables }))
     };
     Ok(fields.iter().filter_map(stored).collect())
+}
+
+fn encode_signatures(signatures: &Signatures) -> String {
+    let entries: Vec<_> = signatures.iter().map(|(name, signature)| (&name.database, &name.table, signature)).collect();
+    encode(&entries)
+}
+
+fn decode_signatures(json: &str) -> Option<Signatures> {
+    let entries: Vec<(String, String, Signature)> = serde_json::from_str(json).ok()?;
+    Some(entries.into_iter().map(|(database, table, signature)| (TableName::new(database, table), signature)).collect())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::mysql::Position;
 
     /// What the first release stores. Every later one must open it.
     #[test]
@@ -205,9 +177,16 @@ mod tests {
         let mut fields: BTreeMap<_, _> = [("format", "1"), ("set:record", record), ("set:rules", rules)]
             .map(|(field, value)| (field.into(), value.into()))
             .into();
-        let stored = decode::<Position>(&fields).unwrap().remove("set").unwrap();
+        let stored = decode(&fields).unwrap().remove("set").unwrap();
         assert_eq!((encode(&stored.record).as_str(), encode(&stored.rules).as_str()), (record, rules));
         fields.insert("format".into(), "2".into());
-        assert_eq!(decode::<Position>(&fields), Err(2));
+        assert_eq!(decode(&fields), Err(2));
+    }
+
+    /// Every later release must open this.
+    #[test]
+    fn stored_signatures_open_whole() {
+        let stored = r#"[["app","t",{"created":1798871339,"columns":7,"is_filtered":false}]]"#;
+        assert_eq!(encode_signatures(&decode_signatures(stored).unwrap()), stored);
     }
 }

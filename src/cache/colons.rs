@@ -1,9 +1,9 @@
 //! Remembers which text values hold a `:`, so that sweeps can tell their keys from neighbours. Only hashes are kept.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use parking_lot::Mutex;
 use redis::cmd;
 
 use super::{Cache, Reply};
@@ -15,7 +15,7 @@ const MOST_PER_RULE: usize = 100_000;
 
 pub struct ColonSet {
     key: String,
-    state: Mutex<State>,
+    state: RefCell<State>,
 }
 
 #[derive(Default)]
@@ -27,11 +27,11 @@ struct State {
 
 impl ColonSet {
     pub fn new(name: &str) -> Self {
-        Self { key: format!("unstale:{name}:colons"), state: Mutex::default() }
+        Self { key: format!("unstale:{name}:colons"), state: RefCell::default() }
     }
 
     pub fn remember(&self, rules: &Rules, found: Vec<(RuleId, u64)>) {
-        let State { known, unsaved, counts } = &mut *self.state.lock();
+        let State { known, unsaved, counts } = &mut *self.state.borrow_mut();
         for (id, mut hash) in found {
             let count = counts.entry(id).or_default();
             if *count > MOST_PER_RULE || known.contains(&hash) {
@@ -56,7 +56,7 @@ impl ColonSet {
             .await?
             .read::<(u64, Vec<u64>)>()
         {
-            let known = &mut self.state.lock().known;
+            let known = &mut self.state.borrow_mut().known;
             if !found.iter().all(|hash| known.contains(hash)) {
                 Arc::make_mut(known).extend(found);
             }
@@ -65,13 +65,13 @@ impl ColonSet {
             }
             cursor = next;
         }
-        Ok(self.state.lock().known.clone())
+        Ok(self.state.borrow_mut().known.clone())
     }
 
     /// Whether Redis now has them all. It also keeps the set from being evicted, and puts it back if it was.
     pub async fn save(&self, cache: &Cache) -> Result<bool> {
         let (mut hashes, known) = {
-            let state = self.state.lock();
+            let state = self.state.borrow_mut();
             (state.unsaved.clone(), state.known.clone())
         };
         if known.is_empty() {
@@ -82,11 +82,11 @@ impl ColonSet {
             hashes = known.iter().copied().collect();
         }
         drop(known);
-        let orders = hashes
+        let requests = hashes
             .chunks(500)
-            .map(|some| cache.order(self.key.as_bytes(), cmd("SADD").arg(&self.key).arg(some).take()));
-        let is_saved = cache.send(orders.collect()).await?.iter().all(|(_, reply)| matches!(reply, Reply::Done(_)));
-        drop(self.state.lock().unsaved.splice(..taken, if is_saved { Vec::new() } else { hashes }));
+            .map(|some| cache.request(self.key.as_bytes(), cmd("SADD").arg(&self.key).arg(some).take()));
+        let is_saved = cache.send(requests.collect()).await?.iter().all(|(_, reply)| matches!(reply, Reply::Done(_)));
+        drop(self.state.borrow_mut().unsaved.splice(..taken, if is_saved { Vec::new() } else { hashes }));
         Ok(is_saved)
     }
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use redis::{Cmd, cmd};
+use redis::cmd;
 
-use super::{Cache, Reply, scripts};
+use super::{Cache, Reply};
 use crate::error::Result;
 
 /// About this many fields of a hash are read, so that a huge one does not hold Redis up.
@@ -63,68 +63,44 @@ impl Content {
     }
 }
 
-impl Cache {
-    pub async fn content(&self, key: &[u8], field: Option<&[u8]>) -> Result<Content> {
-        if let Some(field) = field {
-            return Ok(Content::of_string(self.call(key, cmd("HGET").arg(key).arg(field)).await?, "HGET"));
+pub async fn content(cache: &Cache, key: &[u8], field: Option<&[u8]>) -> Result<Content> {
+    if let Some(field) = field {
+        return Ok(Content::of_string(cache.call(key, cmd("HGET").arg(key).arg(field)).await?, "HGET"));
+    }
+    Ok(match Content::of_string(cache.call(key, cmd("GET").arg(key)).await?, "GET") {
+        Content::Other => {
+            Content::of_hash(cache.call(key, cmd("HSCAN").arg(key).arg(0).arg("COUNT").arg(MOST_FIELDS)).await?)
         }
-        Ok(match Content::of_string(self.call(key, cmd("GET").arg(key)).await?, "GET") {
-            Content::Other => {
-                Content::of_hash(self.call(key, cmd("HSCAN").arg(key).arg(0).arg("COUNT").arg(MOST_FIELDS)).await?)
-            }
-            content => content,
-        })
-    }
+        content => content,
+    })
+}
 
-    pub async fn lifetimes(&self, keys: impl Iterator<Item = &[u8]>) -> Result<Vec<Lifetime>> {
-        let orders = keys.map(|key| self.order(key, cmd("PTTL").arg(key).take())).collect();
-        let lifetime = |(_, reply): (_, Reply)| match reply.read::<i64>() {
-            Some(-2) => Lifetime::NotCached,
-            Some(-1) => Lifetime::Endless,
-            Some(_) => Lifetime::Limited,
-            None => Lifetime::Unknown,
-        };
-        Ok(self.send(orders).await?.into_iter().map(lifetime).collect())
-    }
+pub async fn lifetimes(cache: &Cache, keys: impl Iterator<Item = &[u8]>) -> Result<Vec<Lifetime>> {
+    let requests = keys.map(|key| cache.request(key, cmd("PTTL").arg(key).take())).collect();
+    let lifetime = |(_, reply): (_, Reply)| match reply.read::<i64>() {
+        Some(-2) => Lifetime::NotCached,
+        Some(-1) => Lifetime::Endless,
+        Some(_) => Lifetime::Limited,
+        None => Lifetime::Unknown,
+    };
+    Ok(cache.send(requests).await?.into_iter().map(lifetime).collect())
+}
 
-    /// What the `maybe` script tells readers of the item, or `None` while the filter fails open.
-    pub async fn bloom_admits(&self, key: &[u8], item: &[u8]) -> Result<Option<bool>> {
-        let ask = async |mut call: Cmd| self.call(key, &mut call).await?.expect::<bool>("EVAL");
-        if !ask(scripts::call(scripts::MAYBE, &[key]).arg(item).take()).await? {
-            return Ok(Some(false));
-        }
-        Ok(ask(scripts::call(scripts::BLOOM_TRUSTED, &[key])).await?.then_some(true))
-    }
+/// The keys on all nodes, if Redis will say.
+pub async fn size(cache: &Cache) -> Result<Option<u64>> {
+    Ok(cache.broadcast(&cmd("DBSIZE")).await?.into_iter().map(Reply::read::<u64>).sum())
+}
 
-    /// The keys on all nodes, if Redis will say.
-    pub async fn size(&self) -> Result<Option<u64>> {
-        Ok(self.broadcast(&cmd("DBSIZE")).await?.into_iter().map(Reply::read::<u64>).sum())
-    }
+/// The members of INFO, from each node that gives them. Managed services block CONFIG, but seldom this.
+pub async fn info(cache: &Cache) -> Result<Vec<BTreeMap<String, String>>> {
+    let members = |text: String| {
+        text.lines().filter_map(|line| line.split_once(':')).map(|(name, value)| (name.into(), value.into())).collect()
+    };
+    Ok(cache.broadcast(&cmd("INFO")).await?.into_iter().filter_map(Reply::read).map(members).collect())
+}
 
-    /// The members of INFO, from each node that gives them. Managed services block CONFIG, but seldom this.
-    pub async fn info(&self) -> Result<Vec<BTreeMap<String, String>>> {
-        let members = |text: String| {
-            text.lines()
-                .filter_map(|line| line.split_once(':'))
-                .map(|(name, value)| (name.into(), value.into()))
-                .collect()
-        };
-        Ok(self.broadcast(&cmd("INFO")).await?.into_iter().filter_map(Reply::read).map(members).collect())
-    }
-
-    /// Whether any node has evicted a key since it started. `None` if Redis will not say.
-    pub async fn has_evicted(&self) -> Result<Option<bool>> {
-        let nodes = self.info().await?;
-        Ok(nodes.iter().filter_map(|info| info.get("evicted_keys")).map(|count| count != "0").max())
-    }
-
-    /// Fails if a shard has been left out of anything so far.
-    pub fn demand_whole(&self) -> Result<()> {
-        match self.down_shards().join(", ") {
-            down if down.is_empty() => Ok(()),
-            down => Err(crate::error::Error::Redis(format!(
-                "a shard is down, and its keys were left out: {down}. Run the command again once it is back"
-            ))),
-        }
-    }
+/// How many keys the nodes have evicted since they started, if Redis will say.
+pub async fn evicted_keys(cache: &Cache) -> Result<Option<u64>> {
+    let nodes = info(cache).await?;
+    Ok(nodes.iter().filter_map(|info| info.get("evicted_keys")?.parse().ok()).reduce(u64::saturating_add))
 }

@@ -1,74 +1,56 @@
 //! The lease that tells the active daemon from its standbys. It also carries the active one's progress to them.
 
-use std::time::{Duration, SystemTime};
+use std::cell::RefCell;
+use std::time::{Instant, SystemTime};
 
-use parking_lot::Mutex;
 use redis::{Cmd, cmd};
-use tokio::time::Instant;
 
 use super::{Cache, scripts};
 use crate::error::Result;
-
-const LIFETIME: Duration = Duration::from_secs(3);
+use crate::model::{Claim, LEASE_LIFETIME, LeaseNote};
 
 pub struct Lease {
     key: String,
     holder: u64,
     /// The holder's last renewal, and when it was first seen. So a holder whose clock is ahead loses the lease too.
-    renewal: Mutex<(String, Instant)>,
-}
-
-#[derive(PartialEq)]
-pub enum Claim {
-    /// No one else is known to hold it. A lease that cannot be written must not hold up deletes.
-    Ours { standby_called: bool },
-    /// By a daemon that reads this MySQL server, if it says.
-    Taken { server: Option<String> },
-}
-
-impl Claim {
-    pub fn is_taken(&self) -> bool {
-        matches!(self, Self::Taken { .. })
-    }
+    renewal: RefCell<(String, Instant)>,
 }
 
 impl Lease {
     pub fn new(name: &str, rule_set: &str) -> Self {
-        let renewal = Mutex::new((String::new(), Instant::now()));
+        let renewal = RefCell::new((String::new(), Instant::now()));
         Self { key: format!("unstale:{name}:lease:{rule_set}"), holder: fastrand::u64(..), renewal }
     }
 
-    /// `server` is the MySQL server that we read, if that is known.
-    pub async fn claim(&self, cache: &Cache, progress: &str, server: Option<&str>) -> Result<Claim> {
+    /// Takes or renews the lease, and leaves `note` in it.
+    pub async fn claim(&self, cache: &Cache, note: &LeaseNote) -> Result<Claim> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-        let (last, seen_at) = self.renewal.lock().clone();
+        let progress = serde_json::to_string(&note.progress).expect("a point has no map");
+        let (last, seen_at) = self.renewal.borrow().clone();
         let mut call = self.call(cache, scripts::CLAIM);
-        call.arg(LIFETIME.as_millis() as u64).arg(progress).arg(server.unwrap_or_default()).arg(now);
-        call.arg(if seen_at.elapsed() > LIFETIME { last.as_str() } else { "" });
+        call.arg(LEASE_LIFETIME.as_millis() as u64).arg(progress).arg(note.server.as_deref().unwrap_or_default());
+        call.arg(now).arg(if seen_at.elapsed() > LEASE_LIFETIME { last.as_str() } else { "" });
         match cache.call(&self.key, &mut call).await?.read::<(bool, bool, String, String)>() {
             None => Ok(Claim::Ours { standby_called: false }),
             Some((true, standby_called, ..)) => Ok(Claim::Ours { standby_called }),
             Some((false, _, server, renewal)) => {
                 if renewal != last {
-                    *self.renewal.lock() = (renewal, Instant::now());
+                    self.renewal.replace((renewal, Instant::now()));
                 }
                 Ok(Claim::Taken { server: Some(server).filter(|server| !server.is_empty()) })
             }
         }
     }
 
-    pub async fn progress(&self, cache: &Cache) -> Result<Option<String>> {
-        for key in self.keys(cache) {
-            if let Some(progress) = cache.call(&key, cmd("HGET").arg(&key).arg("progress")).await?.read() {
-                return Ok(Some(progress));
-            }
-        }
-        Ok(None)
-    }
-
-    /// The MySQL server that the holder reads.
-    pub async fn server(&self, cache: &Cache) -> Result<Option<String>> {
-        Ok(cache.call(&self.key, cmd("HGET").arg(&self.key).arg("server")).await?.read())
+    /// What the holder has left in it.
+    pub async fn read(&self, cache: &Cache) -> Result<LeaseNote> {
+        let [lease, copy] = self.keys(cache);
+        let fields = [(&lease, "progress"), (&copy, "progress"), (&lease, "server")];
+        let requests = fields.map(|(key, field)| cache.request(key, cmd("HGET").arg(key).arg(field).take()));
+        let mut replies = cache.send(requests.into()).await?.into_iter();
+        let mut next = || replies.next().and_then(|(_, reply)| reply.read::<String>());
+        let progress = next().or(next()).and_then(|json| serde_json::from_str(&json).ok());
+        Ok(LeaseNote { progress, server: next().filter(|server| !server.is_empty()) })
     }
 
     pub async fn release(&self, cache: &Cache) -> Result<()> {

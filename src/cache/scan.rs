@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use redis::{Cmd, cmd};
 use tokio::time::Instant;
 
-use super::{Cache, KeyKind, Order, Reply};
+use super::{Cache, KeyType, Reply, Request, key_types};
 use crate::error::Result;
 
 /// Keys that Redis looks at in one step.
@@ -21,7 +21,7 @@ const REST: Duration = Duration::from_millis(1);
 
 pub struct Scan<'a> {
     cache: &'a Cache,
-    glob: String,
+    pub glob: String,
     /// The nodes that are not finished, with their cursors.
     cursors: Vec<(usize, u64)>,
     /// Where the last step began, and its length.
@@ -33,26 +33,24 @@ pub struct Scan<'a> {
     pub looked_at: u64,
 }
 
-impl Cache {
+impl<'a> Scan<'a> {
     /// A command that works once SCAN does.
-    pub fn scan_probe() -> Order {
-        Order { slot: 0, command: cmd("SCAN").arg(0).arg("COUNT").arg(1).take() }
+    pub fn smallest_step() -> Request {
+        Request { slot: 0, command: cmd("SCAN").arg(0).arg("COUNT").arg(1).take() }
     }
 
-    pub fn scan(&self, glob: String) -> Scan<'_> {
-        Scan {
-            cache: self,
+    pub fn new(cache: &'a Cache, glob: String) -> Self {
+        Self {
+            cache,
             glob,
-            cursors: (0..self.nodes.len()).map(|node| (node, 0)).collect(),
+            cursors: (0..cache.nodes.len()).map(|node| (node, 0)).collect(),
             last_step: Default::default(),
             trip: Duration::ZERO,
             rested_at: Instant::now(),
             looked_at: 0,
         }
     }
-}
 
-impl Scan<'_> {
     /// The keys of one step on each node, or `None` at the end. A shard that is down is passed over. If Redis refuses
     /// SCAN, the error is [`crate::error::Error::Settings`].
     pub async fn next(&mut self) -> Result<Option<Vec<Vec<u8>>>> {
@@ -66,7 +64,7 @@ impl Scan<'_> {
         let count = (self.trip.div_duration_f64(TRIP_PER_KEY) as u64).clamp(*STEP.start(), *STEP.end());
         let began = Instant::now();
         let step = |&(node, cursor): &(usize, u64)| {
-            self.cache.send_to(node, vec![Order { slot: 0, command: self.command(cursor, count) }])
+            self.cache.send_to(node, vec![Request { slot: 0, command: self.command(cursor, count) }])
         };
         let answers = futures_util::future::try_join_all(self.cursors.iter().map(step)).await?;
         // One slow trip moves it little, so a hiccup is not followed by long steps.
@@ -84,17 +82,17 @@ impl Scan<'_> {
     }
 
     /// What each of these keys from the last step is.
-    pub async fn kinds(&self, keys: &[&[u8]]) -> Result<Vec<KeyKind>> {
-        let mut kinds = self.cache.kinds(keys).await?;
-        if kinds.contains(&KeyKind::Unknown) {
+    pub async fn types(&self, keys: &[&[u8]]) -> Result<Vec<KeyType>> {
+        let mut types = key_types::of(self.cache, keys).await?;
+        if types.contains(&KeyType::Unknown) {
             let strings = self.strings_of_last_step().await?;
-            for (key, kind) in keys.iter().zip(&mut kinds) {
-                if *kind == KeyKind::Unknown && strings.contains(*key) {
-                    *kind = KeyKind::Ordinary;
+            for (key, key_type) in keys.iter().zip(&mut types) {
+                if *key_type == KeyType::Unknown && strings.contains(*key) {
+                    *key_type = KeyType::Ordinary;
                 }
             }
         }
-        Ok(kinds)
+        Ok(types)
     }
 
     /// For an account that may not use TYPE. The step is made longer, since keys may have been added within it.
@@ -103,7 +101,7 @@ impl Scan<'_> {
         let mut strings = HashSet::default();
         for (node, cursor) in cursors {
             let command = self.command(*cursor, 2 * count).arg("TYPE").arg("string").take();
-            for (_, reply) in self.cache.send_to(*node, vec![Order { slot: 0, command }]).await? {
+            for (_, reply) in self.cache.send_to(*node, vec![Request { slot: 0, command }]).await? {
                 strings.extend(reply.read::<(u64, Vec<Vec<u8>>)>().into_iter().flat_map(|(_, keys)| keys));
             }
         }

@@ -17,7 +17,7 @@ pub(super) const WARM: &str = script!("warm");
 pub(super) const BLOOM_ADD: &str = script!("bloom", "bloom_add");
 pub(super) const BLOOM_BEGIN: &str = script!("bloom", "bloom_begin");
 pub(super) const BLOOM_FINISH: &str = script!("bloom", "bloom_finish");
-pub(super) const BLOOM_VOUCH: &str = script!("clock", "bloom", "bloom_vouch");
+pub(super) const BLOOM_INSPECT: &str = script!("clock", "bloom", "bloom_inspect");
 pub(super) const BLOOM_TRUSTED: &str = script!("clock", "bloom", "bloom_trusted");
 pub(super) const MAYBE: &str = script!("clock", "bloom", "maybe");
 

@@ -10,7 +10,7 @@ use super::address::{Address, Host, Login, dial_failure};
 use crate::error::{Error, Result};
 
 /// All sentinels are asked at once, and a silent one must not hold up the others' answer.
-const PATIENCE: Duration = Duration::from_secs(1);
+const SENTINEL_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, PartialEq)]
 pub struct Master {
@@ -21,11 +21,11 @@ pub struct Master {
 
 /// The master of the latest epoch. A sentinel that is cut off together with the old master goes on naming that one.
 pub async fn find_master(address: &Address, name: &str) -> Result<Master> {
-    let patient = async |host| {
-        let answer = tokio::time::timeout(PATIENCE, ask(address, host, name)).await;
+    let in_time = async |host| {
+        let answer = tokio::time::timeout(SENTINEL_TIMEOUT, ask(address, host, name)).await;
         answer.unwrap_or(Err(Error::Redis("a sentinel does not answer".into())))
     };
-    let answers = join_all(address.hosts.iter().map(patient)).await;
+    let answers = join_all(address.hosts.iter().map(in_time)).await;
     let votes = |master: &Master| answers.iter().flatten().filter(|other| *other == master).count();
     let best = answers.iter().rev().max_by_key(|answer| answer.as_ref().ok().map(|it| (it.epoch, votes(it))));
     best.cloned().unwrap_or(Err(Error::Redis("no sentinel is listed".into())))

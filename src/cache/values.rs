@@ -2,25 +2,35 @@
 
 use std::time::Duration;
 
-use redis::cmd;
+use redis::{Cmd, cmd};
 
-use super::{Batch, Cache, Reply, scripts};
+use super::{Cache, Reply, scripts};
 use crate::error::Result;
-use crate::rules::RuleId;
 
 /// A refresh that reaches Redis this long after its key was observed deletes the key instead.
 const REFRESH_DEADLINE_MS: u64 = 1500;
-const GUARD: &str = "warm";
+pub(super) const GUARD: &str = "warm";
 
 /// What a key held before its row was read.
 pub enum Observed {
     Nothing,
-    Value {
-        digest: String,
-        at_ms: u64,
-    },
+    Value(Seen),
     /// Redis would not say, so the key is to be deleted.
     Unknown,
+}
+
+pub struct Seen {
+    digest: String,
+    /// By Redis's clock.
+    at_ms: u64,
+}
+
+/// What became of a value that `unstale warm` offered.
+pub enum Warmed {
+    Stored,
+    AlreadyCached,
+    /// A delete took the guard, or it expired.
+    GuardLost,
 }
 
 /// Up to a tenth shorter, so that keys written together do not expire together. 0 stands for none.
@@ -28,63 +38,55 @@ fn spread(ttl: Option<Duration>) -> u64 {
     ttl.map_or(0, |ttl| (ttl.mul_f64(1.0 - fastrand::f64() / 10.0).as_millis() as u64).max(1))
 }
 
-impl Cache {
-    pub async fn observe(&self, keys: impl Iterator<Item = &[u8]>) -> Result<Vec<Observed>> {
-        let orders = keys.map(|key| self.order(key, scripts::call(scripts::OBSERVE, &[key]))).collect();
-        let observed = |(_, reply): (_, Reply)| match reply.read() {
-            Some(Some((digest, at_ms))) => Observed::Value { digest, at_ms },
-            Some(None) => Observed::Nothing,
-            None => Observed::Unknown,
-        };
-        Ok(self.send(orders).await?.into_iter().map(observed).collect())
-    }
-
-    /// To be called before the keys' rows are read. The guards last for `lifetime`.
-    pub async fn guard(&self, keys: impl Iterator<Item = &[u8]>, token: u64, lifetime: Duration) -> Result<()> {
-        let set = |key| {
-            let guard = self.key_beside(key, GUARD);
-            self.order(key, cmd("SET").arg(guard).arg(token).arg("PX").arg(lifetime.as_millis() as u64).take())
-        };
-        self.send(keys.map(set).collect()).await?.into_iter().try_for_each(|(_, reply)| reply.expect::<()>("SET"))
-    }
-
-    /// For each key and value: `Some(true)` if stored, `Some(false)` if already cached, `None` if its guard was gone.
-    pub async fn warm(
-        &self,
-        values: &[(Vec<u8>, Vec<u8>)],
-        token: u64,
-        ttl: Option<Duration>,
-    ) -> Result<Vec<Option<bool>>> {
-        let store = |(key, value): &(Vec<u8>, Vec<u8>)| {
-            let mut call = scripts::call(scripts::WARM, &[key, &self.key_beside(key, GUARD)]);
-            self.order(key, call.arg(token).arg(value).arg(spread(ttl)).take())
-        };
-        let outcome = |(_, reply): (_, Reply)| match reply {
-            // The key and its guard are on different nodes while their slot moves.
-            Reply::Refused(code) if code == "TRYAGAIN" => Ok(None),
-            reply => reply.expect::<u8>("EVAL").map(|code| (code > 0).then_some(code == 1)),
-        };
-        self.send(values.iter().map(store).collect()).await?.into_iter().map(outcome).collect()
-    }
-
-    /// What the guards of all keys fit.
-    pub fn guards_glob(&self) -> String {
-        format!("unstale:{}{GUARD}:*", if self.is_cluster() { "{*}:" } else { "" })
-    }
+pub async fn observe(cache: &Cache, keys: impl Iterator<Item = &[u8]>) -> Result<Vec<Observed>> {
+    let requests = keys.map(|key| cache.request(key, scripts::call(scripts::OBSERVE, &[key]))).collect();
+    let observed = |(_, reply): (_, Reply)| match reply.read() {
+        Some(Some((digest, at_ms))) => Observed::Value(Seen { digest, at_ms }),
+        Some(None) => Observed::Nothing,
+        None => Observed::Unknown,
+    };
+    Ok(cache.send(requests).await?.into_iter().map(observed).collect())
 }
 
-impl Batch<'_> {
-    pub fn refresh(&mut self, rule: RuleId, key: &[u8], digest: &str, at_ms: u64, value: &[u8], ttl: Option<Duration>) {
-        let mut call = scripts::call(scripts::REFRESH, &[key]);
-        self.run_or_delete(
-            rule,
-            key,
-            call.arg(digest).arg(at_ms + REFRESH_DEADLINE_MS).arg(value).arg(spread(ttl)).take(),
-        );
-    }
+/// The call that overwrites `key`, unless it has changed since it was observed.
+pub(super) fn refresh_call(key: &[u8], seen: &Seen, value: &[u8], ttl: Option<Duration>) -> Cmd {
+    let mut call = scripts::call(scripts::REFRESH, &[key]);
+    call.arg(&seen.digest).arg(seen.at_ms + REFRESH_DEADLINE_MS).arg(value).arg(spread(ttl)).take()
+}
 
-    /// To come before whatever is done to `key`, so that `unstale warm` cannot store an older value after it.
-    pub fn revoke_guard(&mut self, rule: RuleId, key: &[u8]) {
-        self.unlink(rule, &self.cache().key_beside(key, GUARD));
-    }
+/// To be called before the keys' rows are read. The guards last for `lifetime`.
+pub async fn guard(cache: &Cache, keys: impl Iterator<Item = &[u8]>, token: u64, lifetime: Duration) -> Result<()> {
+    let set = |key| {
+        let guard = cache.key_beside(key, GUARD);
+        cache.request(key, cmd("SET").arg(guard).arg(token).arg("PX").arg(lifetime.as_millis() as u64).take())
+    };
+    cache.send(keys.map(set).collect()).await?.into_iter().try_for_each(|(_, reply)| reply.expect::<()>("SET"))
+}
+
+/// Stores each key's value if its guard still holds `token`.
+pub async fn warm(
+    cache: &Cache,
+    values: &[(Vec<u8>, Vec<u8>)],
+    token: u64,
+    ttl: Option<Duration>,
+) -> Result<Vec<Warmed>> {
+    let store = |(key, value): &(Vec<u8>, Vec<u8>)| {
+        let mut call = scripts::call(scripts::WARM, &[key, &cache.key_beside(key, GUARD)]);
+        cache.request(key, call.arg(token).arg(value).arg(spread(ttl)).take())
+    };
+    let outcome = |(_, reply): (_, Reply)| match reply {
+        // The key and its guard are on different nodes while their slot moves.
+        Reply::Refused(code) if code == "TRYAGAIN" => Ok(Warmed::GuardLost),
+        reply => Ok(match reply.expect::<u8>("EVAL")? {
+            0 => Warmed::GuardLost,
+            1 => Warmed::Stored,
+            _ => Warmed::AlreadyCached,
+        }),
+    };
+    cache.send(values.iter().map(store).collect()).await?.into_iter().map(outcome).collect()
+}
+
+/// What the guards of all keys fit.
+pub fn guards_glob(cache: &Cache) -> String {
+    format!("unstale:{}{GUARD}:*", if cache.is_cluster() { "{*}:" } else { "" })
 }

@@ -1,29 +1,20 @@
 //! Settings, read from the environment. Each refusal names its variable and the remedy, and never a password.
 
-mod source;
+mod environment;
 pub mod variables;
 
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use source::{Environment, Source};
+pub use environment::{Environment, Setting};
 
 use crate::error::{Error, Result};
-use crate::mysql::GtidSet;
+use crate::model::StartFrom;
 use crate::rules::{KeyGlobs, Rules, TablePattern};
 use crate::{cache, mysql};
 
 const LONGEST_DELAY: Duration = Duration::from_secs(24 * 3600);
-
-/// Where rules that have no checkpoint begin.
-#[derive(Debug, Clone, PartialEq)]
-pub enum StartFrom {
-    Sweep,
-    Now,
-    File(String, u32),
-    Gtids(GtidSet),
-}
 
 pub struct Settings {
     pub mysql: mysql::Endpoint,
@@ -57,12 +48,12 @@ impl Settings {
 
         let mut problems = Problems(environment.misspellings());
         let mysql = environment
-            .source(&MYSQL_URL)
-            .and_then(|source| mysql::Endpoint::new(move || source.parse(required(mysql::Address::parse))));
+            .setting(&MYSQL_URL)
+            .and_then(|setting| mysql::Endpoint::new(move || setting.parse(required(mysql::Address::parse))));
         let mysql = problems.or_else(mysql, mysql::Endpoint::unusable);
         let redis = environment
-            .source(&REDIS_URL)
-            .and_then(|source| cache::Endpoint::new(move || source.parse(required(cache::Address::parse))));
+            .setting(&REDIS_URL)
+            .and_then(|setting| cache::Endpoint::new(move || setting.parse(required(cache::Address::parse))));
         let redis = problems.or_else(redis, cache::Endpoint::unusable);
         let database = mysql.database.as_deref();
         let own_name = format!("{}/{}", mysql.host_and_port, database.unwrap_or_default());
@@ -76,7 +67,7 @@ impl Settings {
         };
         let settings = Self {
             rules: problems.or_default(environment.parse(&RULES, required(|json| Rules::parse(json, database)))).into(),
-            replicas: problems.or_default(environment.source(&MYSQL_REPLICA_URLS).and_then(|urls| replicas(&urls))),
+            replicas: problems.or_default(environment.setting(&MYSQL_REPLICA_URLS).and_then(|urls| replicas(&urls))),
             delays: problems.or_default(environment.parse(&SECOND_DELETE_AFTER, delays)),
             start_from: problems.or_else(environment.parse(&START_FROM, start_from), |_| StartFrom::Sweep),
             lossless_failover: problems.or_default(environment.parse(&LOSSLESS_FAILOVER, switch)),
@@ -133,14 +124,14 @@ fn list(text: &str) -> impl Iterator<Item = &str> {
     text.split([',', '\n']).map(str::trim).filter(|item| !item.is_empty())
 }
 
-fn replicas(source: &Source) -> Result<Vec<mysql::Endpoint>> {
+fn replicas(setting: &Setting) -> Result<Vec<mysql::Endpoint>> {
     let all = |text: &str| list(text).map(mysql::Address::parse).collect::<Result<Vec<_>, _>>();
     let endpoint = |index| {
-        let source = source.clone();
+        let setting = setting.clone();
         let missing = "a replica was removed. Restart to take that up";
-        mysql::Endpoint::new(move || source.parse(|text| all(text)?.into_iter().nth(index).ok_or(missing.into())))
+        mysql::Endpoint::new(move || setting.parse(|text| all(text)?.into_iter().nth(index).ok_or(missing.into())))
     };
-    (0..source.parse(all)?.len()).map(endpoint).collect()
+    (0..setting.parse(all)?.len()).map(endpoint).collect()
 }
 
 fn switch(text: &str) -> Result<bool, String> {
@@ -242,9 +233,10 @@ mod tests {
     fn an_unknown_name_that_is_far_from_any_setting_only_warns() {
         let names = ["UNSTALE_PORT", "UNSTALE_LOG_FILE", "UNSTALE_DRY_RUN_NOW"];
         let environment = Environment::new(names.map(|name| (name.into(), "1".into())));
-        assert_eq!((environment.misspellings().len(), environment.strangers().len()), (0, 2));
+        assert_eq!((environment.misspellings().len(), environment.unknown_name_warnings().len()), (0, 2));
         assert!(
-            environment.strangers()[0].starts_with("UNSTALE_DRY_RUN_NOW is no setting and is ignored. Did you mean")
+            environment.unknown_name_warnings()[0]
+                .starts_with("UNSTALE_DRY_RUN_NOW is no setting and is ignored. Did you mean")
         );
     }
 }

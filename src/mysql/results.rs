@@ -7,11 +7,12 @@ use mysql_async::consts::{ColumnFlags, ColumnType};
 use mysql_async::prelude::Queryable;
 use mysql_async::{BinaryProtocol, Column, QueryResult, Value as Sql};
 
+use super::Connection;
 use super::binlog::Clock;
-use super::link::within;
-use super::{Connection, Endpoint};
+use super::connection::within;
+use super::schema::quote_table;
 use crate::error::{Error, Result};
-use crate::rules::{Form, Shape, Value, same_column};
+use crate::model::{Form, Projection, Shape, TableName, Value, same_column};
 use crate::sql::quote_name;
 
 const BINARY_CHARSET: u16 = 63;
@@ -51,17 +52,28 @@ impl ResultColumn {
 /// Rows on their way from the server. A connection whose selection was not read to its end is best dropped.
 pub struct Selection<'a> {
     result: QueryResult<'a, 'static, BinaryProtocol>,
-    patience: Duration,
+    timeout: Duration,
     pub columns: Vec<ResultColumn>,
+    /// If set, it is applied to each row.
+    pub projection: Option<Projection>,
 }
 
 impl Selection<'_> {
     pub async fn next(&mut self) -> Result<Option<Vec<Value>>> {
-        let Some(row) = within(self.patience, self.result.next()).await.map_err(without_values)? else {
+        let Some(row) = within(self.timeout, self.result.next()).await.map_err(without_values)? else {
             return Ok(None);
         };
         let columns = row.columns();
-        Ok(Some(row.unwrap_raw().into_iter().zip(columns.iter()).map(|(value, column)| spell(value, column)).collect()))
+        let values: Vec<_> =
+            row.unwrap_raw().into_iter().zip(&*columns).map(|(it, column)| spell(it, column)).collect();
+        Ok(Some(match &self.projection {
+            Some(projection) => projection.apply(&values),
+            None => values,
+        }))
+    }
+
+    pub fn column_names(&self) -> Vec<&str> {
+        self.columns.iter().map(|column| column.name.as_str()).collect()
     }
 
     pub async fn all(mut self) -> Result<Vec<Vec<Value>>> {
@@ -73,61 +85,55 @@ impl Selection<'_> {
     }
 }
 
-impl Connection {
-    /// A session in the URL's database that cannot write, and whose queries the server ends after `limit`.
-    pub async fn read_only(endpoint: &Endpoint, limit: Duration) -> Result<Self> {
-        let mut connection = Self::open(endpoint).await?;
-        let setting = match connection.server.mariadb {
-            true => format!("max_statement_time = {}", limit.as_secs_f64()),
-            false => format!("max_execution_time = {}", limit.as_millis()),
-        };
-        let sql = format!("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY; SET SESSION {setting}");
-        connection.run(&sql).await?;
-        if let Some(database) = &endpoint.database {
-            // A database that is gone fails the queries that need it, and no others.
-            connection
-                .run(&format!("USE {}", quote_name(database)))
-                .await
-                .or_else(|error| error.mysql_code().map(drop).ok_or(error))?;
+/// The columns that `sql` would return.
+pub async fn describe(mysql: &mut Connection, sql: &str) -> Result<Vec<ResultColumn>> {
+    Ok(within(mysql.timeout, mysql.client.prep(sql)).await?.columns().iter().map(ResultColumn::of).collect())
+}
+
+pub async fn select<'a>(mysql: &'a mut Connection, sql: &str, parameters: &[Value]) -> Result<Selection<'a>> {
+    let statement = within(mysql.timeout, mysql.client.prep(sql)).await?;
+    let parameters: Vec<_> = parameters.iter().map(parameter).collect();
+    let result = within(mysql.timeout, mysql.client.exec_iter(statement, parameters)).await.map_err(without_values)?;
+    let columns = result.columns_ref().iter().map(ResultColumn::of).collect();
+    Ok(Selection { result, timeout: mysql.timeout, columns, projection: None })
+}
+
+/// The values of `names`, `@` names included, in the rows that `tail` picks. It is SQL, and takes `parameters`.
+pub async fn select_from<'a>(
+    mysql: &'a mut Connection,
+    table: &TableName,
+    names: &[&str],
+    tail: &str,
+    parameters: &[Value],
+) -> Result<Selection<'a>> {
+    let columns: Vec<_> = names.iter().copied().filter(|name| table.value_of(name).is_none()).collect();
+    let list: String = columns.iter().map(|name| quote_name(name) + ", ").collect();
+    // The 0 keeps the list from being empty.
+    let sql = format!("SELECT {list}0 FROM {} {tail}", quote_table(table));
+    let mut selection = select(mysql, &sql, parameters).await?;
+    selection.projection = Projection::new(names, &columns, table).ok();
+    Ok(selection)
+}
+
+/// For each text, bytes that are equal where the collation calls the texts equal, trailing spaces aside.
+pub async fn weigh(mysql: &mut Connection, collation: &str, texts: &[&[u8]]) -> Result<Vec<Vec<u8>>> {
+    let charset = quote_name(collation.split('_').next().unwrap_or_default());
+    let weight = |text: &&[u8]| {
+        let text = hex::encode(String::from_utf8_lossy(text).trim_end_matches(' '));
+        format!("WEIGHT_STRING(CONVERT(_utf8mb4 x'{text}' USING {charset}) COLLATE {})", quote_name(collation))
+    };
+    let mut weights = Vec::new();
+    for some in texts.chunks(250) {
+        let sql = format!("SELECT {}", some.iter().map(weight).collect::<Vec<_>>().join(", "));
+        for row in mysql.rows::<mysql_async::Row>(&sql).await.map_err(without_values)? {
+            weights.extend(
+                row.unwrap_raw()
+                    .into_iter()
+                    .map(|it| if let Some(Sql::Bytes(bytes)) = it { bytes } else { Vec::new() }),
+            );
         }
-        connection.patience += limit;
-        Ok(connection)
     }
-
-    /// The columns that `sql` would return.
-    pub async fn describe(&mut self, sql: &str) -> Result<Vec<ResultColumn>> {
-        Ok(within(self.patience, self.client.prep(sql)).await?.columns().iter().map(ResultColumn::of).collect())
-    }
-
-    pub async fn select(&mut self, sql: &str, parameters: &[Value]) -> Result<Selection<'_>> {
-        let statement = within(self.patience, self.client.prep(sql)).await?;
-        let parameters: Vec<_> = parameters.iter().map(parameter).collect();
-        let result =
-            within(self.patience, self.client.exec_iter(statement, parameters)).await.map_err(without_values)?;
-        let columns = result.columns_ref().iter().map(ResultColumn::of).collect();
-        Ok(Selection { result, patience: self.patience, columns })
-    }
-
-    /// For each text, bytes that are equal where the collation calls the texts equal, trailing spaces aside.
-    pub async fn weigh(&mut self, collation: &str, texts: &[&[u8]]) -> Result<Vec<Vec<u8>>> {
-        let charset = quote_name(collation.split('_').next().unwrap_or_default());
-        let weight = |text: &&[u8]| {
-            let text = hex::encode(String::from_utf8_lossy(text).trim_end_matches(' '));
-            format!("WEIGHT_STRING(CONVERT(_utf8mb4 x'{text}' USING {charset}) COLLATE {})", quote_name(collation))
-        };
-        let mut weights = Vec::new();
-        for some in texts.chunks(250) {
-            let sql = format!("SELECT {}", some.iter().map(weight).collect::<Vec<_>>().join(", "));
-            for row in self.rows::<mysql_async::Row>(&sql).await.map_err(without_values)? {
-                weights.extend(
-                    row.unwrap_raw()
-                        .into_iter()
-                        .map(|it| if let Some(Sql::Bytes(bytes)) = it { bytes } else { Vec::new() }),
-                );
-            }
-        }
-        Ok(weights)
-    }
+    Ok(weights)
 }
 
 /// The server quotes values in its messages, and those must not reach a log.
@@ -160,7 +166,7 @@ fn spell(value: Option<Sql>, column: &Column) -> Value {
         Sql::Int(number) => return Value::integer(itoa::Buffer::new().format(number)),
         Sql::UInt(number) => return Value::integer(itoa::Buffer::new().format(number)),
         Sql::Bytes(bits) if kind == MYSQL_TYPE_BIT => {
-            return Value::integer(super::binlog::big_endian(&bits).to_string());
+            return Value::integer(crate::model::big_endian(&bits).to_string());
         }
         Sql::Bytes(padded) if column.flags().contains(ColumnFlags::ZEROFILL_FLAG) => {
             let zeros = padded.windows(2).take_while(|pair| pair[0] == b'0' && pair[1] != b'.').count();

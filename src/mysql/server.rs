@@ -1,18 +1,15 @@
 //! Who answers at an address, and where its log ends.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use mysql_async::{Conn, Row};
 use sha1::Digest;
-use tokio::time::Instant;
 
-use super::link::{read_row, results};
-use super::{Connection, Endpoint, GtidSet, Point};
+use super::Connection;
+use super::connection::{all_results, read_row};
 use crate::error::{Error, Result};
-use crate::rules::Case;
-
-/// The server says that a privilege is missing.
-const NOT_ALLOWED: u16 = 1227;
+use crate::model::{Case, LogEnd, Point};
 
 #[derive(Debug, Clone)]
 pub struct Server {
@@ -35,7 +32,7 @@ impl Server {
             "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1, sql_select_limit = 18446744073709551615;
             SELECT @@lower_case_table_names, UNIX_TIMESTAMP(), @@version, @@hostname, @@port
             /*M! , TRUE, @@server_id, TRUE */ /*!50700 , FALSE, @@server_uuid, @@gtid_mode = 'ON' */";
-        let row = results(client, SQL).await?.into_iter().flatten().next();
+        let row = all_results(client, SQL).await?.into_iter().flatten().next();
         type Identity = (u8, u64, String, String, u16, bool, String, bool);
         let (folding, seconds, version, host, port, mariadb, id, has_gtids): Identity =
             read_row(row.ok_or(Error::mysql("it does not say who it is"))?)?;
@@ -54,7 +51,7 @@ impl Server {
         self.clock.1.checked_sub(std::time::Duration::from_secs(age))
     }
 
-    pub(super) fn log_status(&self) -> &'static str {
+    fn log_status_statement(&self) -> &'static str {
         if !self.mariadb && self.version >= (8, 2, 0) { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" }
     }
 
@@ -63,56 +60,40 @@ impl Server {
     }
 }
 
-/// The end of the log. It may be ahead of what readers see, but everything committed before `asked` is within it.
-#[derive(Debug, Clone)]
-pub struct Head {
-    pub asked: Instant,
-    pub point: Point,
-    /// The [`Server::instance`] that answered.
-    pub instance: Arc<str>,
-    /// Transactions that are all within `point`, if the server has GTIDs.
-    pub gtids: Option<GtidSet>,
-}
-
 pub(super) fn text(row: &Row, index: usize) -> String {
     row.get_opt(index).and_then(Result::ok).unwrap_or_default()
 }
 
-impl Connection {
-    pub async fn head(&mut self) -> Result<Head> {
-        let asked = Instant::now();
-        let (status, gtids) = self.log_status().await?;
-        let gtids = self.server.has_gtids.then(|| gtids.parse()).transpose().map_err(Error::mysql)?;
-        let offset = text(&status, 1).parse().map_err(Error::mysql)?;
-        Ok(Head {
-            asked,
-            point: self.server.point(&text(&status, 0), offset),
-            instance: self.server.instance.clone(),
-            gtids,
-        })
-    }
-
-    pub(super) async fn log_status(&mut self) -> Result<(Row, String)> {
-        let gtids = if self.server.mariadb { "SELECT @@gtid_binlog_pos;" } else { "" };
-        let mut lists = self.results(&format!("{gtids}{}", self.server.log_status())).await?;
-        let status = lists.pop().and_then(|mut rows| rows.pop()).ok_or_else(|| {
-            let remedy = "Add log_bin, server_id = 1 and binlog_format = ROW to [mysqld], and restart it";
-            Error::Settings(format!("MySQL keeps no binlog (log_bin is OFF). {remedy}"))
-        })?;
-        let gtids = lists.iter().flatten().next().map_or_else(|| text(&status, 4), |row| text(row, 0));
-        Ok((status, gtids))
-    }
+pub async fn log_end(mysql: &mut Connection) -> Result<LogEnd> {
+    let asked = Instant::now();
+    let (status, gtids) = log_status(mysql).await?;
+    let gtids = mysql.server.has_gtids.then(|| gtids.parse()).transpose().map_err(Error::mysql)?;
+    let offset = text(&status, 1).parse().map_err(Error::mysql)?;
+    Ok(LogEnd {
+        asked,
+        point: mysql.server.point(&text(&status, 0), offset),
+        instance: mysql.server.instance.clone(),
+        gtids,
+    })
 }
 
-impl Endpoint {
-    /// Turns a refusal for want of a global privilege into the GRANT that mends it.
-    pub fn explain(&self, error: Error, privilege: &str) -> Error {
-        match error.mysql_code() {
-            Some(NOT_ALLOWED | 1045) => Error::Settings(format!(
-                "the MySQL account lacks a privilege. Run: GRANT {privilege} ON *.* TO '{}'",
-                self.user
-            )),
-            _ => error,
-        }
+/// How many connections are at work.
+pub async fn threads_running(mysql: &mut Connection) -> Result<u64> {
+    // MariaDB's session has a count of its own.
+    if !mysql.server.mariadb {
+        return Ok(mysql.status("Threads_running").await?.unwrap_or(0));
     }
+    let rows = mysql.rows::<(String, u64)>("SHOW GLOBAL STATUS LIKE 'Threads_running'").await?;
+    Ok(rows.first().map_or(0, |(_, count)| *count))
+}
+
+pub(super) async fn log_status(mysql: &mut Connection) -> Result<(Row, String)> {
+    let gtids = if mysql.server.mariadb { "SELECT @@gtid_binlog_pos;" } else { "" };
+    let mut lists = mysql.results(&format!("{gtids}{}", mysql.server.log_status_statement())).await?;
+    let status = lists.pop().and_then(|mut rows| rows.pop()).ok_or_else(|| {
+        let remedy = "Add log_bin, server_id = 1 and binlog_format = ROW to [mysqld], and restart it";
+        Error::Settings(format!("MySQL keeps no binlog (log_bin is OFF). {remedy}"))
+    })?;
+    let gtids = lists.iter().flatten().next().map_or_else(|| text(&status, 4), |row| text(row, 0));
+    Ok((status, gtids))
 }

@@ -12,7 +12,7 @@ use crate::error::Result;
 
 pub fn start(environment: &Environment) -> Result<()> {
     subscriber(environment)?.init();
-    environment.strangers().iter().for_each(|warning| tracing::warn!("{warning}"));
+    environment.unknown_name_warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
     Ok(())
 }
 

@@ -1,10 +1,7 @@
-//! What an operator sees: logs, metrics, and the HTTP endpoints.
+//! What an operator sees: logs, metrics, and the HTTP endpoints. It reads a snapshot of a pipeline's status.
 
 mod http;
 pub mod logging;
 mod metrics;
-mod pulse;
 
-pub use http::{Status, serve};
-pub use metrics::{METRICS, RowCounters};
-pub use pulse::Pulse;
+pub use http::serve;

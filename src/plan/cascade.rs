@@ -5,10 +5,11 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::target::Input;
-use super::{Age, Fate, Hints, Reason, Spare, Work, name_value};
+use super::{Fate, Hints, Reason, Spare, Work};
+use crate::model::{Form, Pick, Projection, TableName, Value, same_column};
 use crate::mysql::binlog::{Change, Layout};
-use crate::mysql::schema::{ForeignKey, Kind, Reaction, Schema, Table};
-use crate::rules::{Action, Filter, Form, Placeholder, Rule, RuleId, Rules, TableName, Value, same_column};
+use crate::mysql::schema::{ColumnType, ForeignKey, Reaction, Schema, Table};
+use crate::rules::{Age, Filter, Placeholder, Rule, RuleId, Rules};
 
 /// All that follows from one foreign key when its parent's row changes.
 pub struct Cascade {
@@ -122,31 +123,29 @@ impl Effect {
     fn matters_to(&self, rule: &Rule, table: &Table) -> bool {
         let is_generated = |name: &str| table.column(name).is_some_and(|column| column.is_generated);
         let is_set = |name: &str| self.set.iter().flatten().any(|set| same_column(set, name) || is_generated(name));
-        match rule.action {
-            Action::Bloom(_) => {
-                rule.inputs().into_iter().any(|name| is_set(name) && (!self.nulls || is_generated(name)))
-            }
-            _ => {
-                self.set.is_none()
-                    || rule.columns.is_none()
-                    || rule.inputs().into_iter().chain(rule.watched()).any(is_set)
-            }
+        if rule.is_bloom() {
+            return rule.inputs().into_iter().any(|name| is_set(name) && (!self.nulls || is_generated(name)));
         }
+        self.set.is_none() || rule.columns.is_none() || rule.inputs().into_iter().chain(rule.watched()).any(is_set)
     }
 
     fn reach(&self, id: RuleId, rule: &Rule, table: &Table) -> Reach {
         let root = |name: &str| self.known.iter().find(|(known, _)| same_column(known, name)).map(|(_, index)| *index);
         let collation = |name: &str| match &table.column(name)?.kind {
-            Kind::Text { collation, .. } => root(name).map(|_| collation.clone()),
+            ColumnType::Text { collation, .. } => root(name).map(|_| collation.clone()),
             _ => None,
         };
         let comparable = |placeholder: &Placeholder| placeholder.filters.iter().all(|filter| filter.keeps_text());
         let keyed = if rule.lookup.is_some() { &[][..] } else { &rule.key.placeholders };
-        let source = |(index, name): (usize, &str)| {
+        let pick = |(index, name): (usize, &str)| {
             // Text that is hashed, or that is a hash field, cannot be compared as its collation would.
-            let is_field = index >= keyed.len() && rule.lookup.is_none() && matches!(rule.action, Action::Field(_));
+            let is_field =
+                index >= keyed.len() && rule.lookup.is_none() && rule.kind.detail().is_some() && !rule.is_bloom();
             let hidden = collation(name).is_some() && (is_field || keyed.get(index).is_some_and(|it| !comparable(it)));
-            root(name).filter(|_| !hidden).ok_or_else(|| name_value(name, &self.table).unwrap_or_default())
+            match root(name) {
+                Some(referenced) if !hidden => Pick::Column(referenced),
+                _ => Pick::Constant(self.table.value_of(name).unwrap_or_default()),
+            }
         };
         // The trace that a move leaves is a parent's new value, so the column's counterpart must be known.
         let moved = self.set.iter().flatten().find_map(|name| Some((name, root(name)?))).filter(|_| !self.nulls);
@@ -160,7 +159,7 @@ impl Effect {
             .map(|fate| Arc::new(Spare { table: self.table.clone(), fate }));
         Reach {
             rule: id,
-            sources: rule.inputs().into_iter().enumerate().map(source).collect(),
+            inputs: Projection(rule.inputs().into_iter().enumerate().map(pick).collect()),
             collations: keyed.iter().map(|it| collation(&it.name).filter(|_| comparable(it))).collect(),
             moves: self.set.is_some() && !self.nulls,
             trace: moved.map(|(_, index)| index),
@@ -170,10 +169,14 @@ impl Effect {
 }
 
 /// Whether equal values of the two kinds are spelled the same, a collation aside.
-fn spell_alike(one: &Kind, other: &Kind) -> bool {
+fn spell_alike(one: &ColumnType, other: &ColumnType) -> bool {
     let varies = matches!(
         one,
-        Kind::Enum(_) | Kind::Set(_) | Kind::DateTime { .. } | Kind::Timestamp { .. } | Kind::Time { .. }
+        ColumnType::Enum(_)
+            | ColumnType::Set(_)
+            | ColumnType::DateTime { .. }
+            | ColumnType::Timestamp { .. }
+            | ColumnType::Time { .. }
     );
     !varies && one.shape() == other.shape()
 }
@@ -197,8 +200,8 @@ pub fn names_one_row(placeholders: &[Placeholder], table: &Table) -> bool {
 /// One rule on one table that a cascade reaches.
 struct Reach {
     rule: RuleId,
-    /// For each input of the rule, the referenced column that gives it, or else its value.
-    sources: Vec<Result<usize, Value>>,
+    /// Makes the rule's inputs from the parent's referenced columns.
+    inputs: Projection,
     collations: Vec<Option<Arc<str>>>,
     /// The rows take the parent's new values.
     moves: bool,
@@ -212,10 +215,7 @@ impl Reach {
         let moved_to = self.trace.map(|index| &new[index]);
         let spare = self.spare.as_ref().filter(|_| moved_to.is_none_or(Value::is_spelled));
         for (parent, age) in [(old, Age::Old)].into_iter().chain(self.moves.then_some((new, Age::New))) {
-            let value = |source: &Result<usize, Value>| {
-                source.as_ref().map_or_else(Clone::clone, |index| parent[*index].clone())
-            };
-            let values: Vec<_> = self.sources.iter().map(value).collect();
+            let values = self.inputs.apply(parent);
             if rule.lookup.is_some() {
                 work.add_row(self.rule, rule, &values, age, Reason::Cascade);
             } else {

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use crate::mysql::schema::{Contents, Schema, Signature, Signatures};
-use crate::rules::TableName;
+use crate::model::{Signature, Signatures, TableName};
+use crate::mysql::schema::{Contents, Schema};
 
 /// What the server said at one moment.
 pub struct Observation {
@@ -120,28 +120,5 @@ impl KnownTables {
         for name in schema.with_descendants(self.lost_rows.drain()) {
             self.contents.entry(name).and_modify(|contents| contents.has_rows = false);
         }
-    }
-}
-
-/// Signatures as the checkpoint stores them.
-pub fn encode_signatures(signatures: &Signatures) -> String {
-    let entries: Vec<_> = signatures.iter().map(|(name, signature)| (&name.database, &name.table, signature)).collect();
-    serde_json::to_string(&entries).expect("it has no map")
-}
-
-pub fn decode_signatures(json: &str) -> Option<Signatures> {
-    let entries: Vec<(String, String, Signature)> = serde_json::from_str(json).ok()?;
-    Some(entries.into_iter().map(|(database, table, signature)| (TableName::new(database, table), signature)).collect())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Every later release must open this.
-    #[test]
-    fn stored_signatures_open_whole() {
-        let stored = r#"[["app","t",{"created":1798871339,"columns":7,"is_filtered":false}]]"#;
-        assert_eq!(encode_signatures(&decode_signatures(stored).unwrap()), stored);
     }
 }

@@ -2,10 +2,10 @@
 //! into a sweep, never passed over.
 
 mod cascade;
-mod keys;
+mod fit;
+mod invalidations;
 mod known_tables;
 mod statements;
-mod survey;
 mod sweeps;
 mod target;
 mod work;
@@ -18,17 +18,19 @@ use foldhash::{HashMap, HashSet};
 
 use cascade::Cascade;
 pub use cascade::{is_reversible, names_one_row};
-pub use keys::Keys;
-pub use known_tables::{KnownTables, Observation, decode_signatures, encode_signatures};
-pub use survey::Survey;
+pub use fit::RuleFit;
+pub use invalidations::Invalidations;
+pub use known_tables::{KnownTables, Observation};
+pub use statements::SchemaChange;
 pub use sweeps::{Binding, Bounds, Fate, Reason, Reasons, Scope, Spare, Speed, Sweeps};
 use target::Target;
-pub use work::{Age, Hints, Work, lookup_inputs, name_value};
+pub use work::{Hints, Work};
 use xa::XaLog;
 
+use crate::model::{Signatures, TableName};
 use crate::mysql::binlog::{Cells, Field, Op, Rows, TableMap, Xa};
-use crate::mysql::schema::{Engine, Schema, Signatures, Table};
-use crate::rules::{RuleId, Rules, TableName};
+use crate::mysql::schema::{Schema, StorageEngine, Table};
+use crate::rules::{RuleId, Rules};
 
 /// A server gives a table a new id each time it reopens it, so old maps are dropped beyond this many bytes.
 const MOST_MAP_BYTES: usize = 8 << 20;
@@ -176,7 +178,7 @@ impl Planner {
         Some(Box::new(TablePlan {
             cascades: Cascade::all(&name, layout.as_ref(), &self.schema, &self.rules),
             is_in_doubt: layout.is_none() || table.is_some_and(|table| map.is_wider_than(table)),
-            is_sequence: table.is_some_and(|table| table.engine == Engine::Sequence),
+            is_sequence: table.is_some_and(|table| table.engine == StorageEngine::Sequence),
             is_versioned: layout.as_ref().is_some_and(|layout| layout.row_end().is_some()),
             fields: layout.map(|layout| layout.fields(self.mariadb)),
             name,
@@ -236,7 +238,7 @@ impl Planner {
     /// A restart empties every MEMORY table.
     pub fn server_start(&mut self) {
         self.known.forget_contents();
-        for (name, _) in self.schema.tables().filter(|(_, table)| table.engine == Engine::Memory) {
+        for (name, _) in self.schema.tables().filter(|(_, table)| table.engine == StorageEngine::Memory) {
             for id in self.rules.on(name, self.schema.case) {
                 self.work.sweep(id, &self.rules[id], Some(name), Reason::Restart);
             }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::rules::{RuleId, Rules, TableName, Value};
+use crate::model::{TableName, Value};
+use crate::rules::{RuleId, Rules};
 
 const MOST_BYTES: usize = 4 << 20;
 /// What a hash set spends on a value besides its bytes.
@@ -57,6 +58,10 @@ pub struct Reasons(u32);
 impl Reasons {
     pub fn add(&mut self, reason: Reason) {
         self.0 |= 1 << reason as u32;
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
     }
 
     pub fn iter(self) -> impl Iterator<Item = Reason> {
@@ -189,6 +194,11 @@ impl Sweeps {
 
     pub fn iter(&self) -> impl Iterator<Item = (&Scope, &Bounds)> {
         self.groups.iter()
+    }
+
+    /// The rules that it is after, perhaps repeated.
+    pub fn rules(&self) -> impl Iterator<Item = RuleId> {
+        self.groups.keys().map(|scope| scope.rule)
     }
 
     pub fn len(&self) -> usize {

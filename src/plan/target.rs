@@ -1,9 +1,10 @@
 //! A rule laid over one table map: which fields it reads, and what a changed row then means for it.
 
-use super::{Age, Reason, Work, name_value};
+use super::{Reason, Work};
+use crate::model::{Form, TableName, Value};
 use crate::mysql::binlog::{Change, Image, Layout, Speller};
-use crate::mysql::schema::Kind;
-use crate::rules::{Action, Form, Rule, RuleId, TableName, Value};
+use crate::mysql::schema::ColumnType;
+use crate::rules::{Age, Rule, RuleId};
 
 pub enum Input {
     Column(Speller),
@@ -13,8 +14,8 @@ pub enum Input {
 
 impl Input {
     pub fn new(name: &str, table: &TableName, layout: Option<&Layout>) -> Self {
-        let column = || layout?.speller(name).filter(|speller| !matches!(speller.kind, Kind::Unspellable(_)));
-        match name_value(name, table) {
+        let column = || layout?.speller(name).filter(|speller| !matches!(speller.kind, ColumnType::Unspellable(_)));
+        match table.value_of(name) {
             Some(value) => Self::Fixed(value),
             None => column().map_or(Self::Fixed(Value::default()), Self::Column),
         }
@@ -61,11 +62,7 @@ impl Target {
         Self {
             rule: id,
             when: rule.when.iter().map(|when| input(&when.column)).collect(),
-            watched: if matches!(rule.action, Action::Bloom(_)) {
-                Some(Vec::new())
-            } else {
-                rule.columns.as_ref().and_then(|_| watched())
-            },
+            watched: if rule.is_bloom() { Some(Vec::new()) } else { rule.columns.as_ref().and_then(|_| watched()) },
             why_unknown: if inputs.iter().any(Input::is_lost) { Reason::BrokenRule } else { Reason::PartialImage },
             values: vec![Value::default(); inputs.len()],
             inputs,
@@ -84,7 +81,7 @@ impl Target {
             return;
         }
         // A Bloom filter only ever gains items.
-        let old = change.old.filter(|_| moved && !matches!(rule.action, Action::Bloom(_)));
+        let old = change.old.filter(|_| moved && !rule.is_bloom());
         for (image, age) in [(old, Age::Old), (change.new, Age::New)] {
             let Some(image) = image else { continue };
             self.inputs.iter().zip(&mut self.values).for_each(|(input, value)| input.read(image, value));

@@ -3,21 +3,25 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Binding, Keys, Reason, Scope, Spare, Speed, Sweeps};
-use crate::rules::{
-    Action, DATABASE, Form, Query, Rule, RuleId, Rules, TABLE, TableName, Value, colon_hash, pack, same_column, unpack,
-};
+use super::{Binding, Invalidations, Reason, Scope, Spare, Speed, Sweeps};
+use crate::model::{Form, PackedValues, TableName, Value, pack, same_column};
+use crate::rules::{Age, Invalidation, Query, Rule, RuleId, Rules, colon_hash};
 
 /// A stretch ends at about this many bytes of keys, so that a large transaction streams.
 const FULL: usize = 64 << 10;
 
 #[derive(Debug, Default)]
 pub struct Work {
-    pub keys: Keys,
+    /// What needs only Redis.
+    pub keys: Invalidations,
+    /// What needs a query first: lookups and refreshes.
+    pub queries: Invalidations,
     pub sweeps: Sweeps,
     /// See [`crate::rules::Colons`].
     pub colons: Vec<(RuleId, u64)>,
-    item: Vec<u8>,
+    /// Room to render a key and what goes with it, kept between rows.
+    key: Vec<u8>,
+    buffer: Vec<u8>,
 }
 
 /// What is known beyond the values, mostly by a cascade.
@@ -30,13 +34,6 @@ pub struct Hints<'a> {
     pub speed: Speed,
 }
 
-/// Whether these are values that a row has lost in the change, or values that it has now.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Age {
-    Old,
-    New,
-}
-
 impl Work {
     /// `values` are the rule's [`Rule::inputs`], and `reason` is why some may be unknown.
     #[inline]
@@ -46,10 +43,8 @@ impl Work {
         } else if values.iter().any(|value| value.form == Form::Unknown) {
             self.sweep(id, rule, None, reason);
         } else {
-            self.item.clear();
-            self.item.push(age as u8);
-            values.iter().for_each(|value| value.pack(&mut self.item));
-            self.keys.push(id, &self.item);
+            let inputs = PackedValues::new(values, &mut self.buffer);
+            self.queries.push(id, Invalidation::LookUp { inputs, age });
         }
     }
 
@@ -62,39 +57,32 @@ impl Work {
         }
         for (placeholder, value) in rule.key.placeholders.iter().zip(of_key) {
             if value.form == Form::Text && value.bytes.contains(&b':') && placeholder.stops_at_colon() {
-                self.item.clear();
-                placeholder.render(&value.bytes, &mut self.item);
-                self.colons.push((id, colon_hash(&rule.fingerprint, &self.item)));
+                self.buffer.clear();
+                placeholder.render(&value.bytes, &mut self.buffer);
+                self.colons.push((id, colon_hash(&rule.fingerprint, &self.buffer)));
             }
         }
         let is_known = of_key.iter().all(Value::is_spelled);
         let is_exact = is_known && !rule.key.has_star();
         if is_exact {
-            self.item.clear();
-            if rule.action.takes_bare_keys() {
-                rule.key.render(of_key, &mut self.item);
+            self.key.clear();
+            rule.key.render(of_key, &mut self.key);
+            let invalidation = if others.iter().all(Value::is_spelled) {
+                rule.kind.for_row(&self.key, others, &mut self.buffer)
             } else {
-                pack(&mut self.item, |out| rule.key.render(of_key, out));
-                match (&rule.action, rule.detail()) {
-                    _ if !others.iter().all(Value::is_spelled) => self.sweeps.reasons.add(reason),
-                    (_, Some(detail)) => pack(&mut self.item, |out| detail.render(others, out)),
-                    // The empty part tells a refresh without parameters from a delete.
-                    _ => others.iter().chain([&Value::NULL]).for_each(|value| value.pack(&mut self.item)),
-                }
-            }
-            self.keys.push(id, &self.item);
+                self.sweeps.reasons.add(reason);
+                rule.kind.for_key(&self.key)
+            };
+            let list = if invalidation.asks_mysql() { &mut self.queries } else { &mut self.keys };
+            list.push(id, invalidation);
         }
         if !is_exact || hints.collations.iter().any(Option::is_some) {
-            self.narrow(
-                id,
-                rule,
-                of_key,
-                if is_known && reason != Reason::Cascade { Reason::Match } else { reason },
-                hints,
-            );
+            let reason = if is_known && reason != Reason::Cascade { Reason::Match } else { reason };
+            self.narrow(id, rule, of_key, reason, hints);
         }
     }
 
+    /// Adds a sweep of the keys that have those of `values` that are known.
     fn narrow(&mut self, id: RuleId, rule: &Rule, values: &[Value], reason: Reason, hints: Hints) {
         let mut parts = Vec::new();
         let mut bind = |(index, value): (usize, &Value)| {
@@ -123,17 +111,13 @@ impl Work {
     pub fn sweep_at(&mut self, speed: Speed, id: RuleId, rule: &Rule, table: Option<&TableName>, reason: Reason) {
         let hints = Hints { speed, ..Hints::default() };
         let table = table.or(rule.table.exact());
-        let value = |name: &str| table.and_then(|table| name_value(name, table)).filter(|it| !it.bytes.is_empty());
+        let value = |name: &str| table.and_then(|table| table.value_of(name)).filter(|it| !it.bytes.is_empty());
         let values: Vec<_> = rule.key.placeholders.iter().map(|it| value(&it.name).unwrap_or_default()).collect();
         if rule.key.has_star() || !values.iter().all(Value::is_spelled) {
             return self.narrow(id, rule, &values, reason, hints);
         }
         self.sweeps.reasons.add(reason);
-        match &rule.lookup {
-            // The items of such a rule are parameters, so even its one key is left to the sweeper.
-            Some(_) => self.narrow(id, rule, &values, reason, hints),
-            None => self.keys.push(id, &rule.whole_key(&rule.key.rendered(&values))),
-        }
+        self.keys.push(id, rule.kind.for_key(&rule.key.rendered(&values)));
     }
 
     /// For an old row whose lookup finds nothing: the rows that it led to may have gone with it. `inputs` are the rule's.
@@ -157,81 +141,62 @@ impl Work {
         ids.into_iter().for_each(|id| self.sweep(id, &rules[id], None, reason));
     }
 
+    /// Sweeps of all keys of these rules.
+    pub fn sweeping(rules: &Rules, ids: impl IntoIterator<Item = RuleId>, speed: Speed, reason: Reason) -> Self {
+        let mut work = Self::default();
+        for id in ids {
+            work.sweep_at(speed, id, &rules[id], None, reason);
+        }
+        work
+    }
+
     pub fn absorb(&mut self, other: &Self) {
-        other.keys.each(|rule, item| self.keys.push(rule, item));
+        other.keys.each(|rule, invalidation| self.keys.push(rule, invalidation));
+        other.queries.each(|rule, invalidation| self.queries.push(rule, invalidation));
         self.sweeps.merge(&other.sweeps, |_| true);
         self.colons.extend(&other.colons);
     }
 
     /// Sweeps that cover all of `works`, in next to no memory.
     pub fn covering<'a>(works: impl IntoIterator<Item = &'a Self>, rules: &Rules) -> Self {
-        let mut cover = Self::default();
-        cover.sweep_rules(rules, works.into_iter().flat_map(Self::rules).collect::<BTreeSet<_>>(), Reason::Overflow);
-        cover
+        let ids: BTreeSet<_> = works.into_iter().flat_map(Self::rules).collect();
+        Self::sweeping(rules, ids, Speed::Full, Reason::Overflow)
     }
 
     /// The rules that it has anything for, perhaps repeated.
     pub fn rules(&self) -> impl Iterator<Item = RuleId> {
-        self.keys.rules().iter().copied().chain(self.sweeps.iter().map(|(scope, _)| scope.rule))
+        self.keys.rules().iter().chain(self.queries.rules()).copied().chain(self.sweeps.rules())
+    }
+
+    /// How many invalidations it has, sweeps aside.
+    pub fn count(&self) -> usize {
+        self.keys.len() + self.queries.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.keys.is_empty() && self.sweeps.is_empty()
+        self.count() == 0 && self.sweeps.is_empty()
     }
 
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.keys.full_size() + self.sweeps.size() + 16 * self.colons.len() >= FULL
+        self.full_size() + 16 * self.colons.len() >= FULL
     }
 
+    /// The bytes that it takes with its keys written out, which is a measure of the time that sending it takes.
+    #[inline]
+    pub fn full_size(&self) -> usize {
+        self.keys.full_size() + self.queries.full_size() + self.sweeps.size()
+    }
+
+    /// The bytes that it takes in memory.
     pub fn size(&self) -> usize {
-        self.keys.size() + self.sweeps.size()
+        self.keys.size() + self.queries.size() + self.sweeps.size()
     }
 
+    /// Gives back the memory that only adding needs.
     pub fn sealed(mut self) -> Self {
         self.keys.seal();
-        Self { item: Vec::new(), ..self }
-    }
-}
-
-/// What the item of a rule with a lookup holds: the row's age, and its [`Rule::inputs`].
-pub fn lookup_inputs(item: &[u8]) -> (Age, Vec<Value>) {
-    let age = if item.first() == Some(&(Age::Old as u8)) { Age::Old } else { Age::New };
-    (age, unpack(item.get(1..).unwrap_or_default()).map(Value::from_part).collect())
-}
-
-/// The value of `@database` or `@table`.
-pub fn name_value(name: &str, table: &TableName) -> Option<Value> {
-    let text = [(DATABASE, &table.database), (TABLE, &table.table)].into_iter().find(|(known, _)| *known == name)?.1;
-    Some(Value { form: Form::Typed, bytes: text.clone().into_bytes() })
-}
-
-impl Action {
-    #[inline]
-    pub fn takes_bare_keys(&self) -> bool {
-        matches!(self, Self::Delete | Self::Bump)
-    }
-}
-
-impl Rule {
-    /// The item that does away with all that is cached under `key`.
-    pub fn whole_key(&self, key: &[u8]) -> Vec<u8> {
-        let mut item = Vec::new();
-        if self.action.takes_bare_keys() {
-            item.extend(key)
-        } else {
-            pack(&mut item, |out| out.extend(key))
-        }
-        item
-    }
-
-    /// An item's key, and its other parts packed.
-    #[inline]
-    pub fn split<'a>(&self, item: &'a [u8]) -> (&'a [u8], &'a [u8]) {
-        if self.action.takes_bare_keys() {
-            return (item, &[]);
-        }
-        let key = unpack(item).next().unwrap_or_default();
-        (key, &item[4 + key.len()..])
+        self.queries.seal();
+        Self { key: Vec::new(), buffer: Vec::new(), ..self }
     }
 }

@@ -42,7 +42,7 @@ impl XaLog {
     pub fn bound(&mut self, rules: &Rules, work: &mut Work) {
         if let Some(open) = &mut self.open {
             work.colons.append(&mut open.colons);
-            if self.size + open.keys.full_size() + open.sweeps.size() > MOST_BYTES {
+            if self.size + open.full_size() > MOST_BYTES {
                 *open = Work::covering([&*open], rules);
             }
         }

@@ -3,46 +3,9 @@
 use std::fmt;
 
 use regex::bytes::RegexSet;
-use serde::{Deserialize, Serialize};
 
+use crate::model::{Case, TableName};
 use crate::sql::unquote;
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct TableName {
-    pub database: String,
-    pub table: String,
-}
-
-impl TableName {
-    pub fn new(database: impl Into<String>, table: impl Into<String>) -> Self {
-        Self { database: database.into(), table: table.into() }
-    }
-
-    pub fn to_lowercase(&self) -> Self {
-        Self::new(self.database.to_lowercase(), self.table.to_lowercase())
-    }
-}
-
-impl fmt::Display for TableName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.database, self.table)
-    }
-}
-
-/// Whether the server tells `Users` from `users` (`lower_case_table_names`).
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Case {
-    #[default]
-    Matters,
-    Ignored,
-}
-
-impl Case {
-    /// The spelling by which the server knows the table.
-    pub fn fold(self, name: TableName) -> TableName {
-        if self == Self::Ignored { name.to_lowercase() } else { name }
-    }
-}
 
 /// A table's name in which `*` stands for any text.
 #[derive(Debug, Clone, PartialEq, Eq)]

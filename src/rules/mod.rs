@@ -1,12 +1,13 @@
 //! Rules: which keys a table's rows stand behind, and what to do to them. Pure: no socket and no clock.
 
+mod filter;
 mod glob;
+pub mod kinds;
 mod parse;
 mod pattern;
 mod query;
-mod shape;
+mod shapes;
 mod template;
-mod value;
 
 use std::fmt;
 use std::time::Duration;
@@ -14,33 +15,18 @@ use std::time::Duration;
 use foldhash::HashMap;
 use sha1::Digest;
 
-pub use glob::{Case, KeyGlobs, TableName, TablePattern};
+pub use filter::Filter;
+pub use glob::{KeyGlobs, TablePattern};
+pub use kinds::{Age, Invalidation, Kind};
 pub use pattern::{ANY_VALUE, Colons, Pattern, colon_hash};
 pub use query::Query;
-pub use shape::{Shape, Shapes};
-pub use template::{DATABASE, Filter, Part, Placeholder, TABLE, Template, escape_glob, uuid};
-pub use value::{Form, Value, pack, unpack};
+pub use shapes::KeyShapes;
+pub use template::{Part, Placeholder, Template, escape_glob};
+
+use crate::model::{Case, DATABASE, Form, TABLE, TableName, Value};
 
 /// A rule's index in [`Rules`].
 pub type RuleId = usize;
-
-#[derive(Debug)]
-pub enum Action {
-    Delete,
-    /// Delete this field of the hash.
-    Field(Template),
-    Bump,
-    /// Overwrite the key with the rule's `value`.
-    Refresh,
-    Bloom(Bloom),
-}
-
-#[derive(Debug)]
-pub struct Bloom {
-    pub item: Template,
-    pub capacity: u64,
-    pub error_rate: f64,
-}
 
 /// One column of a `when`. `None` stands for NULL.
 #[derive(Debug)]
@@ -71,7 +57,7 @@ pub struct Rule {
     pub fingerprint: String,
     pub table: TablePattern,
     pub key: Template,
-    pub action: Action,
+    pub kind: Box<dyn Kind>,
     /// What TYPE says of the rule's keys. Sweeps need it to delete a list or the like that has no TTL.
     pub redis_type: Option<String>,
     pub columns: Option<Vec<String>>,
@@ -84,23 +70,18 @@ pub struct Rule {
 }
 
 impl Rule {
-    /// The template beside the key's: a hash field or a Bloom filter's item.
-    pub fn detail(&self) -> Option<&Template> {
-        match &self.action {
-            Action::Field(template) | Action::Bloom(Bloom { item: template, .. }) => Some(template),
-            _ => None,
-        }
+    pub fn is_bloom(&self) -> bool {
+        self.kind.as_bloom().is_some()
     }
 
+    /// The key's, then those of the field or the item.
     pub fn placeholders(&self) -> impl Iterator<Item = &Placeholder> {
-        self.key.placeholders.iter().chain(self.detail().into_iter().flat_map(|detail| &detail.placeholders))
+        self.key.placeholders.iter().chain(self.kind.detail().into_iter().flat_map(|detail| &detail.placeholders))
     }
 
-    /// What the action needs, in order: the key's placeholders, then the field's, the item's or the refresh's.
+    /// The columns and `@` names that it takes to invalidate one key: the key's own, then those of the rule's kind.
     pub fn names(&self) -> Vec<&str> {
-        let refresh = self.value.iter().filter(|_| matches!(self.action, Action::Refresh));
-        let parameters = refresh.flat_map(|value| &value.parameters);
-        self.placeholders().map(|placeholder| &placeholder.name).chain(parameters).map(String::as_str).collect()
+        [self.key.names(), self.kind.names()].concat()
     }
 
     /// What it needs from the changed row: [`Self::names`], unless a lookup supplies those.
@@ -121,11 +102,6 @@ impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "\"{}\" on {}", self.key, self.table)
     }
-}
-
-/// Column names compare without regard to letter case, on every server.
-pub fn same_column(one: &str, other: &str) -> bool {
-    one.chars().flat_map(char::to_lowercase).eq(other.chars().flat_map(char::to_lowercase))
 }
 
 #[derive(Debug, Default)]

@@ -8,11 +8,11 @@ use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::{Action, Bloom, Condition, Query, Rule, TablePattern, Template, fingerprint, same_column};
+use super::kinds::{Bloom, Bump, Delete, Field, Refresh};
+use super::{Condition, Kind, Query, Rule, TablePattern, Template, fingerprint};
+use crate::model::same_column;
 use crate::sql::unquote;
 
-/// A Redis string holds 2^32 bits.
-const MOST_BLOOM_BITS: f64 = 4.0e9;
 const REDIS_TYPES: [&str; 6] = ["list", "set", "zset", "stream", "string", "hash"];
 
 pub fn rules(json: &str, default_database: Option<&str>) -> Result<Vec<Rule>, String> {
@@ -25,12 +25,12 @@ pub fn rules(json: &str, default_database: Option<&str>) -> Result<Vec<Rule>, St
         if written.is_empty() {
             return Err(format!("the table {name} has an empty list of rules. Give it a key, or remove it"));
         }
-        for members in written {
-            let rule = members.into_rule(table.clone()).map_err(|why| format!("table {name}: {why}"))?;
+        for json in written {
+            let rule = json.into_rule(table.clone()).map_err(|why| format!("table {name}: {why}"))?;
             if !seen.insert(rule.fingerprint.clone()) {
                 continue;
             }
-            if matches!(rule.action, Action::Bloom(_)) && !filters.insert(rule.key.to_string()) {
+            if rule.is_bloom() && !filters.insert(rule.key.to_string()) {
                 return Err(format!("two rules keep the Bloom filter \"{}\". Give each a key of its own", rule.key));
             }
             rules.push(rule);
@@ -45,7 +45,7 @@ pub fn rules(json: &str, default_database: Option<&str>) -> Result<Vec<Rule>, St
 /// A rule as written.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-struct Members {
+struct RuleJson {
     key: Option<String>,
     r#match: Option<String>,
     bump: Option<String>,
@@ -65,11 +65,11 @@ struct Members {
     error_rate: Option<f64>,
 }
 
-impl Members {
+impl RuleJson {
     fn into_rule(self, table: TablePattern) -> Result<Rule, String> {
         let mut given = serde_json::to_value(&self).ok().and_then(|it| it.as_object().cloned()).unwrap_or_default();
         given.retain(|_, value| !value.is_null() && *value != false);
-        check_company(&given.keys().map(String::as_str).collect::<Vec<_>>())?;
+        check_combination(&given.keys().map(String::as_str).collect::<Vec<_>>())?;
 
         let key = self.key()?;
         let query = |sql: &Option<String>| sql.as_deref().map(Query::parse).transpose();
@@ -81,14 +81,15 @@ impl Members {
         if let Some(name) = redis_type.as_deref().filter(|name| !REDIS_TYPES.contains(name)) {
             return Err(format!("\"{name}\" is no type of key. Use one of: {}", REDIS_TYPES.join(", ")));
         }
+        let value = query(&self.value)?;
         let rule = Rule {
             redis_type,
             fingerprint: fingerprint(&format!("{table} {}", Json::Object(given))),
-            action: self.action(&key)?,
+            kind: self.kind(&key, value.as_ref())?,
             columns: self.columns.map(|names| names.iter().map(|name| unquote(name)).collect()),
             when: self.when.into_iter().flat_map(|when| when.0).map(condition).collect::<Result<_, _>>()?,
             lookup: query(&self.lookup)?,
-            value: query(&self.value)?,
+            value,
             warm: query(&self.warm)?,
             ttl: ttl.transpose()?,
             publish: self.publish,
@@ -100,9 +101,9 @@ impl Members {
         }
         let in_key = |name: &String| rule.key.placeholders.iter().any(|it| same_column(&it.name, name));
         // Otherwise a late pass could store one row's value under a key that has since passed to another row.
-        if let Some(stranger) = rule.value.iter().flat_map(|value| &value.parameters).find(|name| !in_key(name)) {
+        if let Some(outside_key) = rule.value.iter().flat_map(|value| &value.parameters).find(|name| !in_key(name)) {
             return Err(format!(
-                "\"value\" takes :{stranger}, which is not in the key. Select the row by the key's columns"
+                "\"value\" takes :{outside_key}, which is not in the key. Select the row by the key's columns"
             ));
         }
         Ok(rule)
@@ -126,41 +127,24 @@ impl Members {
         Ok(key)
     }
 
-    fn action(&self, key: &Template) -> Result<Action, String> {
+    fn kind(&self, key: &Template, value: Option<&Query>) -> Result<Box<dyn Kind>, String> {
         if let Some(item) = &self.item {
-            let (capacity, error_rate) = (self.capacity.unwrap_or(1_000_000), self.error_rate.unwrap_or(0.01));
-            let bloom = Bloom { item: Template::parse(item)?, capacity, error_rate };
-            return if key.constant().is_none() {
-                Err(format!("the Bloom filter \"{key}\" has a placeholder. Move it into \"item\""))
-            } else if capacity == 0 || !(1e-9..=0.5).contains(&error_rate) {
-                Err("a Bloom filter needs a \"capacity\" above 0 and an \"error_rate\" from 1e-9 to 0.5".into())
-            } else if bloom.bits_for(capacity) as f64 >= MOST_BLOOM_BITS {
-                Err("the Bloom filter would pass 500 MB. Lower \"capacity\" or raise \"error_rate\"".into())
-            } else {
-                Ok(Action::Bloom(bloom))
-            };
+            return Ok(Box::new(Bloom::new(key, item, self.capacity, self.error_rate)?));
         }
-        Ok(match &self.field {
-            Some(field) => Action::Field(Template::parse(field)?),
-            None if self.bump.is_some() => Action::Bump,
-            None if self.refresh == Some(true) => Action::Refresh,
-            None => Action::Delete,
-        })
+        if let Some(field) = &self.field {
+            return Ok(Box::new(Field(Template::parse(field)?)));
+        }
+        if self.bump.is_some() {
+            return Ok(Box::new(Bump));
+        }
+        if let (Some(true), Some(value)) = (self.refresh, value) {
+            return Ok(Box::new(Refresh { parameters: value.parameters.clone() }));
+        }
+        Ok(Box::new(Delete))
     }
 }
 
-impl Bloom {
-    /// The size that keeps the error rate with this many items.
-    pub fn bits_for(&self, items: u64) -> u64 {
-        (items as f64 * -self.error_rate.ln() / std::f64::consts::LN_2.powi(2)).clamp(1024.0, MOST_BLOOM_BITS) as u64
-    }
-
-    pub fn hashes(&self) -> u32 {
-        (-self.error_rate.log2()).round().max(1.0) as u32
-    }
-}
-
-fn check_company(given: &[&str]) -> Result<(), String> {
+fn check_combination(given: &[&str]) -> Result<(), String> {
     const NEEDS: [(&str, &[&str]); 14] = [
         ("type", &["key", "match"]),
         ("field", &["key"]),
@@ -186,8 +170,8 @@ fn check_company(given: &[&str]) -> Result<(), String> {
     if has(&"field") && has(&"value") {
         return Err("\"value\" gives a whole key's bytes, so it cannot go with \"field\". Remove one".into());
     }
-    match NEEDS.iter().find(|(member, company)| has(member) && !company.iter().any(has)) {
-        Some((member, company)) => Err(format!("\"{member}\" needs \"{}\" beside it", company.join("\" or \""))),
+    match NEEDS.iter().find(|(member, partners)| has(member) && !partners.iter().any(has)) {
+        Some((member, partners)) => Err(format!("\"{member}\" needs \"{}\" beside it", partners.join("\" or \""))),
         None => Ok(()),
     }
 }
@@ -235,7 +219,7 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Pairs<T> {
 }
 
 /// A table's rules: a template, an object, or a list of either.
-struct Written(Vec<Members>);
+struct Written(Vec<RuleJson>);
 
 impl<'de> Deserialize<'de> for Written {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -251,11 +235,11 @@ impl<'de> Visitor<'de> for Written {
     }
 
     fn visit_str<E: de::Error>(self, key: &str) -> Result<Self, E> {
-        Ok(Self(vec![Members { key: Some(key.into()), ..Members::default() }]))
+        Ok(Self(vec![RuleJson { key: Some(key.into()), ..RuleJson::default() }]))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self, A::Error> {
-        Ok(Self(vec![Members::deserialize(MapAccessDeserializer::new(map))?]))
+        Ok(Self(vec![RuleJson::deserialize(MapAccessDeserializer::new(map))?]))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self, A::Error> {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use sha1::Digest;
 
-use super::{Part, Shape, Shapes, Template};
+use super::{Part, Template};
+use crate::model::{Shape, Shapes, big_endian};
 
 /// A key that can be cut up in more ways than this is taken to fit, which keeps matching linear in its length.
 const MOST_CUTS: usize = 256;
@@ -18,7 +19,7 @@ pub const ANY_VALUE: &[u8] = b"";
 
 pub fn colon_hash(fingerprint: &str, value: &[u8]) -> u64 {
     let digest = sha1::Sha1::new().chain_update(fingerprint).chain_update(value).finalize();
-    digest[..8].iter().fold(0, |hash, byte| hash << 8 | u64::from(*byte))
+    big_endian(&digest[..8])
 }
 
 enum Step {
@@ -40,8 +41,9 @@ impl Pattern {
         let filtered = |(index, placeholder): (usize, &super::Placeholder)| {
             let known = shapes.get(index).filter(|known| !known.is_empty());
             let own = known.map_or(vec![Shape::Text], |known| known.iter().cloned().collect());
-            let apply =
-                |shapes: Vec<Shape>, filter: &_| shapes.into_iter().flat_map(|it| it.filtered(*filter)).collect();
+            let apply = |shapes: Vec<Shape>, filter: &super::Filter| {
+                shapes.into_iter().flat_map(|it| filter.shapes(it)).collect()
+            };
             placeholder.filters.iter().fold(own, apply)
         };
         let shapes: Vec<Vec<Shape>> = template.placeholders.iter().enumerate().map(filtered).collect();
@@ -140,7 +142,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::rules::Value;
+    use crate::model::Value;
 
     fn pattern(template: &str, shapes: &[Shape], colons: &[&str]) -> Pattern {
         let shapes = shapes.iter().map(|shape| [shape.clone()].into()).collect();

@@ -2,84 +2,16 @@
 
 use std::fmt;
 
-use sha1::Digest;
-
-use super::Value;
+use super::filter::{FILTERS, Filter};
 use crate::error::did_you_mean;
+use crate::model::{DATABASE, TABLE, Value};
 use crate::sql::unquote;
-
-pub const DATABASE: &str = "@database";
-pub const TABLE: &str = "@table";
 
 /// Above this a template is a mistake, and would make every key that a sweep looks at costly.
 const LONGEST_TEMPLATE: usize = 1024;
 const MOST_FILTERS: usize = 8;
 /// `hex` and `uuid` each double a value's length.
 const MOST_DOUBLINGS: usize = 3;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Filter {
-    Lower,
-    Upper,
-    Hex,
-    Uuid,
-    Md5,
-    Sha1,
-    Sha256,
-    Any,
-}
-
-const FILTERS: [(&str, Filter); 8] = [
-    ("lower", Filter::Lower),
-    ("upper", Filter::Upper),
-    ("hex", Filter::Hex),
-    ("uuid", Filter::Uuid),
-    ("md5", Filter::Md5),
-    ("sha1", Filter::Sha1),
-    ("sha256", Filter::Sha256),
-    ("any", Filter::Any),
-];
-
-impl Filter {
-    /// Rewrites `out[start..]`.
-    pub fn apply(self, out: &mut Vec<u8>, start: usize) {
-        let value = &mut out[start..];
-        let text = match (self, str::from_utf8(value)) {
-            (Self::Any, _) => return,
-            (Self::Lower, Ok(text)) if !text.is_ascii() => text.to_lowercase(),
-            (Self::Upper, Ok(text)) if !text.is_ascii() => text.to_uppercase(),
-            (Self::Lower, _) => return value.make_ascii_lowercase(),
-            (Self::Upper, _) => return value.make_ascii_uppercase(),
-            (Self::Uuid, _) if value.len() == 16 => uuid(value),
-            (Self::Hex | Self::Uuid, _) => return replace_with_hex(out, start, |value| value.to_vec()),
-            (Self::Md5, _) => return replace_with_hex(out, start, |value| md5::Md5::digest(value)),
-            (Self::Sha1, _) => return replace_with_hex(out, start, |value| sha1::Sha1::digest(value)),
-            (Self::Sha256, _) => return replace_with_hex(out, start, |value| sha2::Sha256::digest(value)),
-        };
-        out.truncate(start);
-        out.extend_from_slice(text.as_bytes());
-    }
-
-    /// Whether the result still reads as the value did.
-    pub fn keeps_text(self) -> bool {
-        matches!(self, Self::Lower | Self::Upper | Self::Any)
-    }
-}
-
-fn replace_with_hex<T: AsRef<[u8]>>(out: &mut Vec<u8>, start: usize, make: impl FnOnce(&[u8]) -> T) {
-    let bytes = make(&out[start..]);
-    out.resize(start + 2 * bytes.as_ref().len(), 0);
-    hex::encode_to_slice(bytes, &mut out[start..]).expect("the room was just made");
-}
-
-/// Sixteen bytes as 8-4-4-4-12.
-pub fn uuid(bytes: &[u8]) -> String {
-    let mut text = hex::encode(bytes);
-    for at in [20, 16, 12, 8] {
-        text.insert(at, '-');
-    }
-    text
-}
 
 #[derive(Debug, Clone)]
 pub struct Placeholder {
@@ -130,6 +62,12 @@ impl Placeholder {
         for filter in &self.filters {
             filter.apply(out, start);
         }
+    }
+
+    pub fn rendered(&self, value: &Value) -> Vec<u8> {
+        let mut part = Vec::new();
+        self.render(&value.bytes, &mut part);
+        part
     }
 
     /// The value that `part` of a key came from, up to letter case. A digest has none.
@@ -207,6 +145,11 @@ impl Template {
             Some(Part::Literal(literal)) => literal.push(character),
             _ => self.parts.push(Part::Literal(character.into())),
         }
+    }
+
+    /// The name of each placeholder, in order.
+    pub fn names(&self) -> Vec<&str> {
+        self.placeholders.iter().map(|placeholder| placeholder.name.as_str()).collect()
     }
 
     pub fn has_star(&self) -> bool {

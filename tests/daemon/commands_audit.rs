@@ -70,7 +70,12 @@ fn audit_covers_every_kind_of_rule_and_counts_what_it_cannot_compare() {
     assert_eq!(stale(&daemon), ["hot:2", "hot:8", "mail:ann@x", "names2", "user:1", "user:2", "user:8"]);
     let causes = ["not a JSON object", "neither a string", "not-found marker", "\"match\"", "a counter", "\"when\""];
     let dry = daemon.set("PROTECT", "hot:8").set("DRY_RUN", "true");
-    ends(&dry, &["audit", "--fix"], 1, &[&causes[..], &["\"lookup\"", "vouches", "(would be deleted)"]].concat());
+    ends(
+        &dry,
+        &["audit", "--fix"],
+        1,
+        &[&causes[..], &["\"lookup\"", "keeps the filter", "(would be deleted)"]].concat(),
+    );
     cache.kept(["user:1"]);
     let daemon = dry.unset("DRY_RUN");
     ends(&daemon, &["audit", "--fix"], 1, &["(protected)", "(deleted)"]);

@@ -34,7 +34,7 @@ fn a_start_that_outlasts_the_lease_does_not_lose_it() {
 }
 
 #[test]
-fn an_address_that_refuses_new_connections_is_not_vouched_for_by_old_ones() {
+fn an_address_that_refuses_new_connections_is_not_trusted_because_of_old_ones() {
     let (mysql, cache) = users::servers();
     let link = Forwarder::to(mysql.port);
     let daemon = users::daemon(&mysql.via(link.port), &cache).started();

@@ -163,12 +163,12 @@ fn a_lost_filter_fails_open_and_is_rebuilt() {
 }
 
 #[test]
-fn a_filter_that_nobody_vouches_for_fails_open() {
+fn a_filter_that_nobody_keeps_fails_open() {
     let (mysql, cache) = users::servers();
     let link = crate::rig::Forwarder::to(mysql.port);
     let (mut daemon, reader) = filtered(&mysql.via(link.port), &cache, 1000);
     link.cut();
-    wait("a daemon that cannot see MySQL stops vouching", || reader.admitted(5000..5100) == 100);
+    wait("a daemon that cannot see MySQL lets the filter fail open", || reader.admitted(5000..5100) == 100);
     link.mend();
     reader.wait_for_the_filter();
 

@@ -1,20 +1,20 @@
 -- A Bloom filter is one string: a header of 48 bytes, then the bits. The header has the magic word, the rule's
 -- fingerprint, a hash of the daemon's name, the number of bits and of hashes, the build's number, the state, and the
--- time until which it is vouched for.
+-- time until which it is trusted.
 local bloom = {MAGIC = 'UBF1', LAYOUT = '>c4c16c8I4BI4Bdxx', HEADER = 48, BUILDING = 0, BUILT = 1, CONTESTED = 2}
 
 -- Returns nil if the key holds no filter.
 function bloom.read()
   local header, it = redis.pcall('GETRANGE', KEYS[1], 0, bloom.HEADER - 1), {}
   if type(header) == 'string' and #header == bloom.HEADER and header:sub(1, 4) == bloom.MAGIC then
-    it.magic, it.rule, it.owner, it.bits, it.hashes, it.build, it.state, it.vouched =
+    it.magic, it.rule, it.owner, it.bits, it.hashes, it.build, it.state, it.trusted =
       struct.unpack(bloom.LAYOUT, header)
     return it
   end
 end
 
 function bloom.header(it)
-  return struct.pack(bloom.LAYOUT, bloom.MAGIC, it.rule, it.owner, it.bits, it.hashes, it.build, it.state, it.vouched)
+  return struct.pack(bloom.LAYOUT, bloom.MAGIC, it.rule, it.owner, it.bits, it.hashes, it.build, it.state, it.trusted)
 end
 
 function bloom.owner(name)

@@ -1,7 +1,7 @@
 -- EVAL maybe 1 FILTER ITEM
--- Returns 0 only if no row has the item. A filter that is missing, half built or not vouched for says 1.
+-- Returns 0 only if no row has the item. A filter that is missing, half built or not kept up says 1.
 local filter = bloom.read()
-if not filter or filter.state ~= bloom.BUILT or filter.vouched < now() then
+if not filter or filter.state ~= bloom.BUILT or filter.trusted < now() then
   return 1
 end
 for _, bit in ipairs(redis.call('BITFIELD_RO', KEYS[1], unpack(bloom.operate(filter, ARGV[1], {}, 'GET')))) do

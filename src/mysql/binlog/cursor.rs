@@ -1,6 +1,6 @@
 //! How far the log has been read, and where its last whole transaction ended.
 
-use crate::mysql::{Gtid, GtidSet, Head, Mark, Point, Position};
+use crate::model::{Commits, Gtid, GtidSet, LogEnd, Point, Position};
 
 #[derive(Debug, Clone)]
 pub struct Cursor {
@@ -68,15 +68,15 @@ impl Cursor {
         self.group == Group::None
     }
 
-    pub fn mark(&self) -> Mark {
+    pub fn commits(&self) -> Commits {
         let mut gtids = self.gtids.clone();
         self.current.iter().for_each(|gtid| gtids.add(gtid.clone()));
-        Mark { point: self.point.clone(), gtids, anonymous: self.anonymous }
+        Commits { point: self.point.clone(), gtids, anonymous: self.anonymous }
     }
 
-    /// Takes up the transactions of a head that it has passed, including those from before it began to read.
-    pub fn learn(&mut self, head: &Head) {
-        if let Some(gtids) = head.gtids.as_ref().filter(|_| self.boundary().reaches(&head.point)) {
+    /// Takes up the transactions before an end of the log that it has passed, including those from before it began to read.
+    pub fn learn(&mut self, log_end: &LogEnd) {
+        if let Some(gtids) = log_end.gtids.as_ref().filter(|_| self.boundary().reaches(&log_end.point)) {
             self.gtids.add_all(gtids);
             self.knows_all_gtids = true;
         }

@@ -10,21 +10,28 @@ use mysql_common::binlog::events::{FormatDescriptionEvent, GtidEvent};
 use mysql_common::io::ParseBuf;
 
 use super::cursor::{Cursor, Group};
-use super::{Op, Rows, big_endian, little_endian};
-use crate::mysql::Gtid;
+use super::event_type::*;
+use super::{Op, Rows, little_endian};
+use crate::model::{Gtid, big_endian};
 use crate::mysql::statement::Statement;
 use crate::sql::{Dialect, Encoding, Lexer, Token};
 
 pub const HEADER: usize = 19;
 /// The largest `max_allowed_packet`. What inflates to more is corrupt.
 pub const LARGEST_EVENT: usize = 1 << 30;
-pub const ROTATE: u8 = 4;
-pub const FORMAT_DESCRIPTION: u8 = 15;
-pub const HEARTBEAT: u8 = 27;
-pub const COMPRESSED_TRANSACTION: u8 = 40;
 
 /// The server's word that a reader which does not know the event loses nothing.
-const IGNORABLE: u8 = 0x80;
+const IGNORABLE_FLAG: u8 = 0x80;
+/// In MariaDB's GTID event: no COMMIT ends the transaction; it is the first half of an XA transaction.
+const STANDALONE_FLAG: u8 = 0x01;
+const PREPARED_XA_FLAG: u8 = 0x40;
+
+/// Codes of the session's variables in a query event.
+const FLAGS2: u8 = 0;
+const SQL_MODE: u8 = 1;
+const AUTO_INCREMENT: u8 = 3;
+const CHARSET: u8 = 4;
+const CATALOG: u8 = 6;
 
 pub enum Event<'a> {
     /// Nothing to act on.
@@ -68,38 +75,42 @@ fn try_read<'a>(event: &'a [u8], cursor: &mut Cursor) -> Option<Event<'a>> {
     let (kind, seconds) = (header[4], little_endian(&header[..4]) as u32);
     let rows = |op| Rows::parse(op, kind, body).map(Event::Rows);
     match kind {
-        19 => {
+        TABLE_MAP => {
             cursor.group = Group::Open;
             return Some(Event::TableMap { id: little_endian(body.get(..6)?), body });
         }
-        23 | 30 | 166 | 169 => return rows(Op::Insert),
-        24 | 31 | 39 | 167 | 170 => return rows(Op::Update),
-        25 | 32 | 168 | 171 => return rows(Op::Delete),
-        2 | 18 | 165 => return query(kind, seconds, body, cursor),
-        16 => cursor.group = Group::Ending,
-        34 => cursor.begin(None, Group::Announced, seconds),
-        33 => {
-            let origin = (u128::from_be_bytes(*body.get(1..)?.first_chunk()?), String::new());
-            cursor.begin(Some(Gtid::MySql(origin, little_endian(body.get(17..25)?))), Group::Announced, seconds);
+        WRITE_ROWS_V1 | WRITE_ROWS | WRITE_ROWS_COMPRESSED_V1 | WRITE_ROWS_COMPRESSED => return rows(Op::Insert),
+        UPDATE_ROWS_V1 | UPDATE_ROWS | PARTIAL_UPDATE_ROWS | UPDATE_ROWS_COMPRESSED_V1 | UPDATE_ROWS_COMPRESSED => {
+            return rows(Op::Update);
         }
-        42 => cursor.begin(Some(tagged_gtid(body)?), Group::Announced, seconds),
-        162 => {
+        DELETE_ROWS_V1 | DELETE_ROWS | DELETE_ROWS_COMPRESSED_V1 | DELETE_ROWS_COMPRESSED => return rows(Op::Delete),
+        QUERY | EXECUTE_LOAD_QUERY | QUERY_COMPRESSED => return query(kind, seconds, body, cursor),
+        XID => cursor.group = Group::Ending,
+        ANONYMOUS_GTID => cursor.begin(None, Group::Announced, seconds),
+        GTID => {
+            let source = (u128::from_be_bytes(*body.get(1..)?.first_chunk()?), String::new());
+            cursor.begin(Some(Gtid::MySql(source, little_endian(body.get(17..25)?))), Group::Announced, seconds);
+        }
+        GTID_TAGGED => cursor.begin(Some(tagged_gtid(body)?), Group::Announced, seconds),
+        MARIADB_GTID => {
             let (sequence, domain) = (little_endian(body.get(..8)?), little_endian(body.get(8..12)?) as u32);
             let gtid = Gtid::MariaDb { domain, server: little_endian(&header[5..9]) as u32, sequence };
             // MariaDB logs no BEGIN and no XA START: these flags stand for them.
-            let (stands_alone, is_xa) = (body.get(12)? & 0x01 != 0, body[12] & 0x40 != 0);
+            let (stands_alone, is_xa) = (body.get(12)? & STANDALONE_FLAG != 0, body[12] & PREPARED_XA_FLAG != 0);
             cursor.begin(Some(gtid), if stands_alone { Group::Announced } else { Group::Open }, seconds);
             if is_xa {
                 return Some(Event::Xa(Xa::Start));
             }
         }
-        38 => {
+        XA_PREPARE => {
             cursor.group = Group::Ending;
             return xa_prepare(ParseBuf(body)).map(Event::Xa);
         }
-        // Stop, the context of a statement, blocks of LOAD DATA, query texts, lists of GTIDs, group replication.
-        3 | 5 | 9 | 11 | 13 | 14 | 17 | 28 | 29 | 35 | 36 | 37 | 41 | 160 | 161 | 163 | 164 => {}
-        _ if header[17] & IGNORABLE != 0 => {}
+        // None of these changes a row by itself.
+        STOP | INTVAR | APPEND_BLOCK | DELETE_FILE | RAND | USER_VAR | BEGIN_LOAD_QUERY | IGNORABLE | ROWS_QUERY
+        | PREVIOUS_GTIDS | TRANSACTION_CONTEXT | VIEW_CHANGE | HEARTBEAT_V2 | ANNOTATE_ROWS | BINLOG_CHECKPOINT
+        | GTID_LIST | START_ENCRYPTION => {}
+        _ if header[17] & IGNORABLE_FLAG != 0 => {}
         _ => return None,
     }
     Some(Event::Quiet)
@@ -107,7 +118,7 @@ fn try_read<'a>(event: &'a [u8], cursor: &mut Cursor) -> Option<Event<'a>> {
 
 fn tagged_gtid(body: &[u8]) -> Option<Gtid> {
     let format = FormatDescriptionEvent::new(BinlogVersion::Version4);
-    let event: GtidEvent = ParseBuf(body).parse(BinlogCtx::new(HEADER + body.len(), &format, 42)).ok()?;
+    let event: GtidEvent = ParseBuf(body).parse(BinlogCtx::new(HEADER + body.len(), &format, GTID_TAGGED)).ok()?;
     let tag = event.tag().map(|tag| tag.as_str().to_owned()).unwrap_or_default();
     Some(Gtid::MySql((u128::from_be_bytes(event.sid()), tag), event.gno()))
 }
@@ -120,10 +131,11 @@ fn xa_prepare(mut body: ParseBuf) -> Option<Xa> {
 }
 
 fn query(kind: u8, seconds: u32, body: &[u8], cursor: &mut Cursor) -> Option<Event<'static>> {
-    let (fixed, rest) = body.split_at_checked(if kind == 18 { 26 } else { 13 })?;
+    let (fixed, rest) = body.split_at_checked(if kind == EXECUTE_LOAD_QUERY { 26 } else { 13 })?;
     let (variables, rest) = rest.split_at_checked(little_endian(&fixed[11..13]) as usize)?;
     let (database, rest) = rest.split_at_checked(fixed[8].into())?;
-    let text = if kind == 165 { Cow::Owned(inflate(rest.get(1..)?)?) } else { Cow::Borrowed(rest.get(1..)?) };
+    let text =
+        if kind == QUERY_COMPRESSED { Cow::Owned(inflate(rest.get(1..)?)?) } else { Cow::Borrowed(rest.get(1..)?) };
     if *text == *b"BEGIN" {
         cursor.group = Group::Open;
         return Some(Event::Quiet);
@@ -155,10 +167,10 @@ fn dialect(mut variables: ParseBuf) -> Option<Dialect> {
     let mut dialect = Dialect::default();
     loop {
         match variables.checked_eat_u8() {
-            Some(0 | 3) => _ = variables.checked_eat(4)?,
-            Some(1) => dialect.sql_mode = variables.checked_eat_u64_le()?,
-            Some(6) => _ = variables.checked_eat_u8_str()?,
-            Some(4) => {
+            Some(FLAGS2 | AUTO_INCREMENT) => _ = variables.checked_eat(4)?,
+            Some(SQL_MODE) => dialect.sql_mode = variables.checked_eat_u64_le()?,
+            Some(CATALOG) => _ = variables.checked_eat_u8_str()?,
+            Some(CHARSET) => {
                 return Some(Dialect { encoding: Encoding::of_collation(variables.checked_eat_u16_le()?), ..dialect });
             }
             _ => return Some(dialect),

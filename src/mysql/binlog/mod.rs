@@ -1,7 +1,9 @@
 //! The binlog stream: packets become events, and rows events become the few values that keys need.
 
+mod column_type;
 mod cursor;
 mod event;
+mod event_type;
 mod packets;
 mod payload;
 mod rows;
@@ -10,7 +12,9 @@ mod table_map;
 
 use std::ops::Range;
 
+use futures_util::TryFutureExt;
 use mysql_common::packets::binlog_request::BinlogRequest;
+use mysql_common::packets::{GnoInterval, Sid, Tag};
 use mysql_common::proto::MySerialize;
 
 pub use cursor::Cursor;
@@ -24,10 +28,11 @@ pub(super) use spelling::Clock;
 pub use spelling::Speller;
 pub use table_map::{Field, Layout, TableMap};
 
-use super::link::{Packet, within};
-use super::{Connection, Endpoint, GtidSet};
+use super::connection::{Packet, within};
+use super::{Connection, Endpoint};
 use crate::error::{Error, Result};
-use crate::patience::SILENCE;
+use crate::model::GtidSet;
+use crate::retry::TIMEOUT;
 
 /// The server cannot send the log from where it was asked to.
 pub const LOG_LOST: u16 = 1236;
@@ -69,20 +74,20 @@ impl Binlog {
                 setup += &format!(", @slave_connect_state = '{gtids}'");
                 request
             }
-            Some(gtids) => request.with_use_gtid(true).with_sids(gtids.sids()),
+            Some(gtids) => request.with_use_gtid(true).with_sids(sids(gtids)),
         };
         connection.run(&setup).await?;
         let mut command = Packet { sequence: 0, body: Vec::new() };
         request.as_cmd().serialize(&mut command.body);
         let mut socket = connection.into_socket().await?;
-        within(SILENCE, command.write(&mut socket)).await?;
+        within(TIMEOUT, command.write(&mut socket).map_err(Error::mysql)).await?;
 
         let packets = Packets::new(socket);
         let mut binlog =
             Self { packets, has_checksums: false, started: false, payload: Payload::default(), compressed: None };
         while !binlog.started {
             if binlog.next(cursor).map_err(|error| endpoint.explain(error, "REPLICATION SLAVE"))?.is_none() {
-                within(SILENCE, binlog.fill()).await?;
+                within(TIMEOUT, binlog.fill()).await?;
             }
         }
         Ok(binlog)
@@ -105,7 +110,7 @@ impl Binlog {
             }
             if advanced.is_none() || cursor.group != Group::Ending {
                 cursor.group = Group::Ending;
-                return Ok(Some(Event::Unknown(event::COMPRESSED_TRANSACTION)));
+                return Ok(Some(Event::Unknown(event_type::TRANSACTION_PAYLOAD)));
             }
         }
         cursor.settle();
@@ -116,7 +121,7 @@ impl Binlog {
             other => return Err(refusal(other)),
         };
         let (kind, end, length) = (event[4], little_endian(&event[13..17]) as u32, event.len());
-        if kind == event::FORMAT_DESCRIPTION {
+        if kind == event_type::FORMAT_DESCRIPTION {
             self.has_checksums = event[length - 5] == 1;
             self.started = true;
             let created = little_endian(&event[..4]) as u32;
@@ -133,21 +138,21 @@ impl Binlog {
         }
         let body = &event[HEADER..];
         Ok(Some(match kind {
-            event::ROTATE => match body.split_at_checked(8) {
+            event_type::ROTATE => match body.split_at_checked(8) {
                 Some((offset, file)) => {
                     cursor.rotate(&String::from_utf8_lossy(file), little_endian(offset));
                     Event::Quiet
                 }
                 None => Event::Unknown(kind),
             },
-            event::HEARTBEAT => {
+            event_type::HEARTBEAT => {
                 // It tells how far the server has got while passing over transactions that we have.
                 if body == cursor.file().as_bytes() && cursor.group == Group::None {
                     cursor.pass(end, 0);
                 }
                 Event::Quiet
             }
-            event::COMPRESSED_TRANSACTION => {
+            event_type::TRANSACTION_PAYLOAD => {
                 cursor.pass(end, length);
                 self.compressed = self.payload.open(body).map(|data| start + HEADER + data..start + event.len());
                 if self.compressed.is_some() { Event::Quiet } else { Event::Unknown(kind) }
@@ -158,6 +163,19 @@ impl Binlog {
             }
         }))
     }
+}
+
+fn sids(gtids: &GtidSet) -> Vec<Sid<'static>> {
+    let mut sids = Vec::new();
+    for ((uuid, tag), ranges) in gtids.ranges() {
+        let intervals = ranges.iter().map(|(first, last)| GnoInterval::new(*first, last + 1)).collect();
+        let sid = Sid::new(uuid.to_be_bytes()).with_intervals(intervals);
+        sids.push(match Tag::new(tag.clone()) {
+            Ok(tag) => sid.with_tag(tag),
+            Err(_) => sid,
+        });
+    }
+    sids
 }
 
 #[inline]
@@ -186,10 +204,6 @@ fn little_endian(bytes: &[u8]) -> u64 {
         [a, b, c, d, e, f, g, h] => u64::from_le_bytes([a, b, c, d, e, f, g, h]),
         _ => bytes.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte)),
     }
-}
-
-pub(super) fn big_endian(bytes: &[u8]) -> u64 {
-    bytes.iter().fold(0, |number, byte| number << 8 | u64::from(*byte))
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::ops::Range;
 use tokio::io::AsyncReadExt;
 
 use crate::error::{Error, Result};
-use crate::mysql::link::Socket;
+use crate::mysql::connection::Socket;
 
 /// Small enough to stay in the processor's cache between the read and the decoding.
 const BUFFER: usize = 256 << 10;
@@ -60,7 +60,7 @@ impl Packets {
         self.buffer.reserve(BUFFER / 4);
         // Without a limit, a buffer that grew for one large row would stay full.
         let room = (self.buffer.capacity() - self.buffer.len()).min(BUFFER);
-        match (&mut self.socket).take(room as u64).read_buf(&mut self.buffer).await? {
+        match (&mut self.socket).take(room as u64).read_buf(&mut self.buffer).await.map_err(Error::mysql)? {
             0 => Err(Error::mysql("the server closed the binlog stream")),
             _ => Ok(()),
         }

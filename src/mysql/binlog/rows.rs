@@ -4,10 +4,10 @@ use std::borrow::Cow;
 
 use mysql_common::io::ParseBuf;
 
+use super::event_type::*;
 use super::table_map::Stored;
 use super::{Field, event, little_endian};
 
-const PARTIAL_JSON_EVENT: u8 = 39;
 const NO_FOREIGN_KEY_CHECKS: u16 = 0x02;
 const CASCADES_ARE_LOGGED: u16 = 0x10;
 
@@ -88,7 +88,8 @@ impl<'a> Rows<'a> {
     #[inline]
     pub(super) fn parse(op: Op, kind: u8, body: &'a [u8]) -> Option<Self> {
         let (fixed, mut rest) = body.split_first_chunk::<8>()?;
-        if matches!(kind, 30..=32 | PARTIAL_JSON_EVENT | 169..) {
+        // The second version of the event has a block of extra data.
+        if matches!(kind, WRITE_ROWS..=DELETE_ROWS | PARTIAL_UPDATE_ROWS | WRITE_ROWS_COMPRESSED..) {
             rest = rest.get(little_endian(rest.get(..2)?) as usize..)?;
         }
         Some(Self { table_id: little_endian(&fixed[..6]), op, kind, flags: little_endian(&fixed[6..]) as u16, rest })
@@ -109,7 +110,11 @@ impl<'a> Rows<'a> {
         let mut present = || Some(Present::new(rest.checked_eat(fields.len().div_ceil(8))?, fields.len()));
         let first = present()?;
         let second = if self.op == Op::Update { Some(present()?) } else { None };
-        let data = if self.kind >= 166 { Cow::Owned(event::inflate(rest.0)?) } else { Cow::Borrowed(rest.0) };
+        let data = if self.kind >= WRITE_ROWS_COMPRESSED_V1 {
+            Cow::Owned(event::inflate(rest.0)?)
+        } else {
+            Cow::Borrowed(rest.0)
+        };
         let [one, other] = &mut cells.0;
         one.resize(fields.len(), Span::Absent);
         other.resize(fields.len(), Span::Absent);
@@ -122,7 +127,7 @@ impl<'a> Rows<'a> {
             let image = Some(Image { data: &data, spans: one, fallback: one });
             take(match &second {
                 Some(second) => {
-                    if self.kind == PARTIAL_JSON_EVENT {
+                    if self.kind == PARTIAL_UPDATE_ROWS {
                         at = skip_json_options(fields, &data, at)?;
                     }
                     at = second.walk(fields, &data, at, other)?;

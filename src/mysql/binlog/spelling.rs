@@ -6,16 +6,16 @@ use std::net::Ipv4Addr;
 use chrono::{Datelike, Timelike};
 
 use super::table_map::{Stored, decimal_width};
-use super::{Cell, Field, big_endian, event, little_endian};
-use crate::mysql::schema::Kind;
-use crate::rules::{Form, Value, uuid};
+use super::{Cell, Field, event, little_endian};
+use crate::model::{Form, Value, big_endian, uuid};
+use crate::mysql::schema::ColumnType;
 
 /// Reads one column of one table map.
 #[derive(Debug, Clone)]
 pub struct Speller {
     pub index: usize,
     pub(super) field: Field,
-    pub kind: Kind,
+    pub kind: ColumnType,
 }
 
 impl Speller {
@@ -25,7 +25,7 @@ impl Speller {
         value.form = match (cell, &self.kind) {
             (Cell::Absent, _) => Form::Unknown,
             (Cell::Null, _) => Form::Null,
-            (Cell::Bytes(raw), &Kind::Integer { bytes, unsigned }) => {
+            (Cell::Bytes(raw), &ColumnType::Integer { bytes, unsigned }) => {
                 let (number, spare, mut digits) = (little_endian(raw), 64 - 8 * bytes, itoa::Buffer::new());
                 let digits =
                     if unsigned { digits.format(number) } else { digits.format((number << spare) as i64 >> spare) };
@@ -33,7 +33,7 @@ impl Speller {
                 Form::Integer
             }
             (Cell::Bytes(raw), kind) => match self.write(raw, &mut value.bytes) {
-                Some(()) if matches!(kind, Kind::Bit | Kind::Year { digits: 4 }) => Form::Integer,
+                Some(()) if matches!(kind, ColumnType::Bit | ColumnType::Year { digits: 4 }) => Form::Integer,
                 Some(()) if kind.is_free_text() => Form::Text,
                 Some(()) => Form::Typed,
                 None => Form::Unknown,
@@ -48,14 +48,14 @@ impl Speller {
             (Stored::CompressedString, _) => self.string(&event::inflate(raw)?, out)?,
             (Stored::Decimal { precision, scale }, _) => decimal(raw, precision - scale, scale, out),
             (Stored::Bit, _) => padded(out, big_endian(raw), 1),
-            (Stored::Year, Kind::Year { digits: 2 }) => padded(out, little_endian(raw) % 100, 2),
+            (Stored::Year, ColumnType::Year { digits: 2 }) => padded(out, little_endian(raw) % 100, 2),
             (Stored::Year, _) => padded(out, if raw == [0] { 0 } else { 1900 + little_endian(raw) }, 4),
-            (Stored::Enum, Kind::Enum(labels)) => {
+            (Stored::Enum, ColumnType::Enum(labels)) => {
                 if let Some(index) = little_endian(raw).checked_sub(1) {
                     out.extend_from_slice(labels.get(index as usize)?.as_ref()?.as_bytes());
                 }
             }
-            (Stored::Set, Kind::Set(labels)) => {
+            (Stored::Set, ColumnType::Set(labels)) => {
                 for index in (0..64).filter(|index| little_endian(raw) >> index & 1 != 0) {
                     out.extend((!out.is_empty()).then_some(b','));
                     out.extend_from_slice(labels.get(index)?.as_ref()?.as_bytes());
@@ -70,17 +70,17 @@ impl Speller {
         // Values of a fixed length are logged without their trailing zero bytes.
         let filled = |length: usize| raw.iter().copied().chain(std::iter::repeat(0)).take(length).collect::<Vec<_>>();
         match &self.kind {
-            Kind::Text { charset, padded, .. } => {
+            ColumnType::Text { charset, padded, .. } => {
                 charset.decode(raw, out)?;
                 while out.pop_if(|last| *padded && *last == b' ').is_some() {}
             }
-            Kind::Binary(length) => {
+            ColumnType::Binary(length) => {
                 out.extend_from_slice(raw);
                 out.resize(length.map_or(raw.len(), usize::from), 0);
             }
-            Kind::Uuid => out.extend_from_slice(uuid(&filled(16)).as_bytes()),
-            Kind::Inet4 => write!(out, "{}", Ipv4Addr::from(big_endian(&filled(4)) as u32)).ok()?,
-            Kind::Inet6 => out.extend_from_slice(inet6(&filled(16)).as_bytes()),
+            ColumnType::Uuid => out.extend_from_slice(uuid(&filled(16)).as_bytes()),
+            ColumnType::Inet4 => write!(out, "{}", Ipv4Addr::from(big_endian(&filled(4)) as u32)).ok()?,
+            ColumnType::Inet6 => out.extend_from_slice(inet6(&filled(16)).as_bytes()),
             _ => return None,
         }
         Some(())

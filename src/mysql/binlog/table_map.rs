@@ -3,8 +3,14 @@
 use mysql_common::io::ParseBuf;
 
 use super::Speller;
-use crate::mysql::schema::{Column, Kind, Table};
-use crate::rules::{TableName, same_column};
+use super::column_type::*;
+use crate::model::{TableName, same_column};
+use crate::mysql::schema::{Column, ColumnType, Table};
+
+/// Codes of the optional metadata at the end of a map.
+const COLUMN_NAMES: u8 = 4;
+const SET_LABELS: u8 = 5;
+const ENUM_LABELS: u8 = 6;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Stored {
@@ -57,51 +63,54 @@ impl Field {
         };
         let mut byte = || metadata.checked_eat_u8();
         match code {
-            1 | 2 => fixed(Stored::Integer, code),
-            9 => fixed(Stored::Integer, 3),
-            3 => fixed(Stored::Integer, 4),
-            8 => fixed(Stored::Integer, 8),
-            4 | 5 => fixed(Stored::Other, byte()?),
-            13 => fixed(Stored::Year, 1),
-            10 | 14 => fixed(Stored::Date, 3),
-            7 => fixed(Stored::OldTimestamp, 4),
-            11 => fixed(Stored::OldTime, 3),
-            12 => fixed(Stored::OldDateTime, 8),
-            17..=19 => {
+            TINY => fixed(Stored::Integer, 1),
+            SHORT => fixed(Stored::Integer, 2),
+            INT24 => fixed(Stored::Integer, 3),
+            LONG => fixed(Stored::Integer, 4),
+            LONGLONG => fixed(Stored::Integer, 8),
+            FLOAT | DOUBLE => fixed(Stored::Other, byte()?),
+            YEAR => fixed(Stored::Year, 1),
+            DATE | NEWDATE => fixed(Stored::Date, 3),
+            TIMESTAMP => fixed(Stored::OldTimestamp, 4),
+            TIME => fixed(Stored::OldTime, 3),
+            DATETIME => fixed(Stored::OldDateTime, 8),
+            TIMESTAMP2 | DATETIME2 | TIME2 => {
                 let digits = byte().filter(|digits| *digits <= 6)?;
-                let (stored, whole) =
-                    [(Stored::Timestamp(digits), 4), (Stored::DateTime(digits), 5), (Stored::Time(digits), 3)]
-                        [usize::from(code - 17)];
-                fixed(stored, whole + digits.div_ceil(2))
+                let fraction = digits.div_ceil(2);
+                match code {
+                    TIMESTAMP2 => fixed(Stored::Timestamp(digits), 4 + fraction),
+                    DATETIME2 => fixed(Stored::DateTime(digits), 5 + fraction),
+                    _ => fixed(Stored::Time(digits), 3 + fraction),
+                }
             }
-            16 => fixed(Stored::Bit, u8::from(byte()? > 0).checked_add(byte()?)?),
-            246 => {
-                let (precision, scale) = (byte().filter(|precision| *precision > 0)?, byte()?);
-                fixed(
-                    Stored::Decimal { precision, scale },
-                    decimal_width(precision.checked_sub(scale)?) + decimal_width(scale),
-                )
+            BIT => fixed(Stored::Bit, u8::from(byte()? > 0).checked_add(byte()?)?),
+            NEWDECIMAL => {
+                let precision = byte().filter(|precision| *precision > 0)?;
+                let scale = byte()?;
+                let width = decimal_width(precision.checked_sub(scale)?) + decimal_width(scale);
+                fixed(Stored::Decimal { precision, scale }, width)
             }
-            15 | 253 | 141 => {
-                let stored = if code == 141 { Stored::CompressedString } else { Stored::String };
-                prefixed(stored, if [byte()?, byte()?][1] > 0 { 2 } else { 1 })
+            VARCHAR | VAR_STRING | VARCHAR_COMPRESSED => {
+                let stored = if code == VARCHAR_COMPRESSED { Stored::CompressedString } else { Stored::String };
+                let longest = u16::from_le_bytes([byte()?, byte()?]);
+                prefixed(stored, if longest > 255 { 2 } else { 1 })
             }
-            249..=252 => prefixed(Stored::String, byte()?),
-            140 => prefixed(Stored::CompressedString, byte()?),
-            245 => prefixed(Stored::Json, byte()?),
-            242 | 255 => prefixed(Stored::Other, byte()?),
-            247 | 248 | 254 => match (byte()?, byte()?) {
-                (247, width) => fixed(Stored::Enum, width),
-                (248, width) => fixed(Stored::Set, width),
+            TINY_BLOB | MEDIUM_BLOB | LONG_BLOB | BLOB => prefixed(Stored::String, byte()?),
+            BLOB_COMPRESSED => prefixed(Stored::CompressedString, byte()?),
+            JSON => prefixed(Stored::Json, byte()?),
+            VECTOR | GEOMETRY => prefixed(Stored::Other, byte()?),
+            ENUM | SET | STRING => match (byte()?, byte()?) {
+                (ENUM, width) => fixed(Stored::Enum, width),
+                (SET, width) => fixed(Stored::Set, width),
                 // Two bits of the type hold the high bits of a length above 255.
                 (real, _) => prefixed(Stored::String, if real & 0x30 == 0x30 { 1 } else { 2 }),
             },
             // The hidden column of a multi-valued index: a JSON array, with its elements' type in the metadata.
-            20 => {
+            TYPED_ARRAY => {
                 let element = match byte()? {
-                    15 => 3,
-                    246 => 2,
-                    17..=19 => 1,
+                    VARCHAR => 3,
+                    NEWDECIMAL => 2,
+                    TIMESTAMP2 | DATETIME2 | TIME2 => 1,
                     _ => 0,
                 };
                 metadata.checked_eat(element).and(prefixed(Stored::Json, 4))
@@ -110,25 +119,25 @@ impl Field {
         }
     }
 
-    pub(super) fn fits(&self, kind: &Kind) -> bool {
+    pub(super) fn fits(&self, kind: &ColumnType) -> bool {
         match (self.stored, kind) {
-            (Stored::Integer, Kind::Integer { bytes, .. }) => *bytes == self.width,
-            (Stored::DateTime(logged), Kind::DateTime { digits })
-            | (Stored::Timestamp(logged), Kind::Timestamp { digits })
-            | (Stored::Time(logged), Kind::Time { digits }) => logged == *digits,
-            (Stored::Decimal { .. }, Kind::Decimal)
-            | (Stored::Bit, Kind::Bit)
-            | (Stored::Year, Kind::Year { .. })
-            | (Stored::Date, Kind::Date)
+            (Stored::Integer, ColumnType::Integer { bytes, .. }) => *bytes == self.width,
+            (Stored::DateTime(logged), ColumnType::DateTime { digits })
+            | (Stored::Timestamp(logged), ColumnType::Timestamp { digits })
+            | (Stored::Time(logged), ColumnType::Time { digits }) => logged == *digits,
+            (Stored::Decimal { .. }, ColumnType::Decimal)
+            | (Stored::Bit, ColumnType::Bit)
+            | (Stored::Year, ColumnType::Year { .. })
+            | (Stored::Date, ColumnType::Date)
             // With a fraction, MariaDB's old formats have a width that the map does not tell.
-            | (Stored::OldDateTime, Kind::DateTime { digits: 0 })
-            | (Stored::OldTimestamp, Kind::Timestamp { digits: 0 })
-            | (Stored::OldTime, Kind::Time { digits: 0 })
-            | (Stored::Enum, Kind::Enum(_))
-            | (Stored::Set, Kind::Set(_))
-            | (Stored::String | Stored::CompressedString, Kind::Text { .. } | Kind::Binary(_))
-            | (Stored::String, Kind::Uuid | Kind::Inet4 | Kind::Inet6)
-            | (Stored::Json | Stored::Other | Stored::String, Kind::Unspellable(_)) => true,
+            | (Stored::OldDateTime, ColumnType::DateTime { digits: 0 })
+            | (Stored::OldTimestamp, ColumnType::Timestamp { digits: 0 })
+            | (Stored::OldTime, ColumnType::Time { digits: 0 })
+            | (Stored::Enum, ColumnType::Enum(_))
+            | (Stored::Set, ColumnType::Set(_))
+            | (Stored::String | Stored::CompressedString, ColumnType::Text { .. } | ColumnType::Binary(_))
+            | (Stored::String, ColumnType::Uuid | ColumnType::Inet4 | ColumnType::Inet6)
+            | (Stored::Json | Stored::Other | Stored::String, ColumnType::Unspellable(_)) => true,
             _ => false,
         }
     }
@@ -161,9 +170,9 @@ impl TableMap {
         while let (Some(kind), Some(value)) = (body.checked_eat_u8(), body.checked_eat_lenenc_str()) {
             let mut value = ParseBuf(value);
             match kind {
-                4 => map.names = texts(&mut value, usize::MAX).into_iter().flatten().collect(),
-                5 => map.set_labels = lists(value),
-                6 => map.enum_labels = lists(value),
+                COLUMN_NAMES => map.names = texts(&mut value, usize::MAX).into_iter().flatten().collect(),
+                SET_LABELS => map.set_labels = lists(value),
+                ENUM_LABELS => map.enum_labels = lists(value),
                 _ => {}
             }
         }
@@ -224,7 +233,7 @@ impl Layout<'_> {
     pub fn speller(&self, name: &str) -> Option<Speller> {
         let index = self.columns.iter().position(|column| column.is_some_and(|it| same_column(&it.name, name)))?;
         let (field, mut kind) = (self.fields[index], self.columns[index]?.kind.clone());
-        if let Kind::Enum(labels) | Kind::Set(labels) = &mut kind {
+        if let ColumnType::Enum(labels) | ColumnType::Set(labels) = &mut kind {
             let lists = if field.stored == Stored::Enum { &self.map.enum_labels } else { &self.map.set_labels };
             // The map has them in the column's character set, which is taken only where it plainly is UTF-8.
             if let Some(logged) = lists.get(self.fields[..index].iter().filter(|it| it.stored == field.stored).count())

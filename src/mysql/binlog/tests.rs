@@ -3,9 +3,8 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::mysql::schema::Kind;
-use crate::mysql::{Point, Position};
-use crate::rules::Value;
+use crate::model::{Point, Position, Value};
+use crate::mysql::schema::ColumnType;
 
 fn bytes(most: usize) -> impl Strategy<Value = Vec<u8>> {
     prop::collection::vec(prop_oneof![0..4u8, any::<u8>()], 0..most)
@@ -73,7 +72,7 @@ proptest! {
                 if let Cell::Bytes(bytes) = image.cell(index) {
                     taken += bytes.len();
                 }
-                let kind = Kind::parse(declared, None);
+                let kind = ColumnType::parse(declared, None);
                 if fields[index].fits(&kind) {
                     Speller { index, field: fields[index], kind }.spell(image.cell(index), &mut Value::default());
                 }

@@ -97,5 +97,5 @@ fn gb18030(code: &[u8]) -> Option<char> {
 }
 
 fn number(code: &[u8]) -> u32 {
-    crate::mysql::binlog::big_endian(code) as u32
+    crate::model::big_endian(code) as u32
 }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::Charset;
-use crate::rules::Shape;
+use crate::model::Shape;
 use crate::sql::{Lexer, Token};
 
 #[derive(Debug, Clone)]
 pub struct Column {
     pub name: Box<str>,
-    pub kind: Kind,
+    pub kind: ColumnType,
     /// MariaDB deletes a system-versioned row by changing this column.
     pub ends_row: bool,
     /// It can change without being named.
@@ -19,7 +19,7 @@ pub struct Column {
 }
 
 #[derive(Debug, Clone)]
-pub enum Kind {
+pub enum ColumnType {
     Integer {
         bytes: u8,
         unsigned: bool,
@@ -57,7 +57,7 @@ pub enum Kind {
     Unspellable(Box<str>),
 }
 
-impl Kind {
+impl ColumnType {
     /// From `COLUMN_TYPE`, such as `int unsigned` or `enum('a','b')`. `text` is the character set and the collation.
     pub fn parse(declared: &str, text: Option<(Arc<Charset>, Arc<str>)>) -> Self {
         let mut lexer = Lexer::new(declared.as_bytes());
@@ -165,15 +165,18 @@ mod tests {
     #[test]
     fn labels_are_unescaped_and_a_question_mark_is_doubted() {
         let text = Some((Arc::new(Charset::Utf8), "utf8mb4_bin".into()));
-        let Kind::Enum(labels) = Kind::parse(r"enum('it''s, (a)','b\\\n','?')", text) else { panic!() };
+        let ColumnType::Enum(labels) = ColumnType::parse(r"enum('it''s, (a)','b\\\n','?')", text) else { panic!() };
         assert_eq!(*labels, [Some("it's, (a)".into()), Some("b\\\n".into()), None]);
     }
 
     #[test]
     fn sizes_and_signs_are_read() {
-        assert!(matches!(Kind::parse("int(5) unsigned zerofill", None), Kind::Integer { bytes: 4, unsigned: true }));
-        assert!(matches!(Kind::parse("datetime(3) /* mariadb-5.3 */", None), Kind::DateTime { digits: 3 }));
-        assert!(matches!(Kind::parse("binary(16)", None), Kind::Binary(Some(16))));
-        assert_eq!(Kind::parse("vector(3)", None).shape(), None);
+        assert!(matches!(
+            ColumnType::parse("int(5) unsigned zerofill", None),
+            ColumnType::Integer { bytes: 4, unsigned: true }
+        ));
+        assert!(matches!(ColumnType::parse("datetime(3) /* mariadb-5.3 */", None), ColumnType::DateTime { digits: 3 }));
+        assert!(matches!(ColumnType::parse("binary(16)", None), ColumnType::Binary(Some(16))));
+        assert_eq!(ColumnType::parse("vector(3)", None).shape(), None);
     }
 }

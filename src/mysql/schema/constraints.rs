@@ -2,8 +2,8 @@
 //! actions in `information_schema` from an account that has only SELECT.
 
 use super::Table;
+use crate::model::{Case, TableName};
 use crate::mysql::statement::table_name;
-use crate::rules::{Case, TableName};
 use crate::sql::{Lexer, Token};
 
 /// What happens to a child row.

@@ -1,7 +1,7 @@
 //! Whether a generated column has the same value whoever computes it. MySQL lets its expression depend on the session's
 //! time zone, locale and `div_precision_increment`, and computes it again whenever it copies the table.
 
-use super::{Kind, Table};
+use super::{ColumnType, Table};
 use crate::sql::{Lexer, Token};
 
 /// Functions that no setting bears on, and words that stand before a bracket without being a function.
@@ -24,7 +24,7 @@ pub fn depends_on_session(expression: &[u8], table: &Table) -> bool {
             Token::Quoted(b'`', _) => token
                 .name()
                 .and_then(|name| table.column(&name))
-                .is_none_or(|column| column.is_generated || matches!(column.kind, Kind::Timestamp { .. })),
+                .is_none_or(|column| column.is_generated || matches!(column.kind, ColumnType::Timestamp { .. })),
             _ => false,
         };
         if depends {
@@ -42,7 +42,7 @@ mod tests {
     #[test]
     fn time_zones_divisions_and_unknown_functions_depend_on_the_session() {
         let column = |(name, declared): (&str, &str)| {
-            let kind = Kind::parse(declared, None);
+            let kind = ColumnType::parse(declared, None);
             Some(Column { name: name.into(), kind, ends_row: false, is_generated: false, may_be_recomputed: false })
         };
         let table = Table { columns: [("n", "int"), ("at", "timestamp")].map(column).into(), ..Table::default() };

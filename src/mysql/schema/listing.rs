@@ -4,21 +4,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use mysql_async::Row;
-use serde::{Deserialize, Serialize};
 
 use super::load::quote_table;
 use crate::error::Result;
-use crate::mysql::link::read_row;
-use crate::mysql::{BinlogFilter, Connection};
-use crate::rules::{TableName, TablePattern};
+use crate::model::{Signature, Signatures, TableName};
+use crate::mysql::connection::read_row;
+use crate::mysql::{BinlogFilter, Connection, unlogged};
+use crate::rules::TablePattern;
 
+/// No such database; no such table; the table is in no engine; a name that no table can have.
+const MISSING: [u16; 6] = [1049, 1146, 1932, 1059, 1102, 1103];
+/// The account is barred from the database, or from the table.
+const HIDDEN: [u16; 2] = [1044, 1142];
 /// Databases, or tables, that are asked about in one round trip.
 const AT_ONCE: usize = 50;
 /// With more names than this, it is quicker to list the whole database.
 const MOST_NAMES: usize = 200;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum Engine {
+pub enum StorageEngine {
     Memory,
     MyIsam,
     Merge,
@@ -27,19 +31,6 @@ pub enum Engine {
     #[default]
     Other,
 }
-
-/// Stored in the checkpoint.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Signature {
-    /// In seconds since 1970. Most ALTERs move it, and a TRUNCATE does not.
-    pub created: u64,
-    /// A checksum of the columns' places, names and types.
-    pub columns: u64,
-    /// Whether a binlog filter hides the table.
-    pub is_filtered: bool,
-}
-
-pub type Signatures = BTreeMap<TableName, Signature>;
 
 /// What a TRUNCATE changes.
 #[derive(Debug, Clone, Copy)]
@@ -67,130 +58,159 @@ pub(super) fn condition<'a>(database: &str, tables: impl ExactSizeIterator<Item 
     format!("{in_database} AND ({})", tables.map(one).collect::<Vec<_>>().join(" OR "))
 }
 
-impl Connection {
-    /// The signatures of the tables that fit the patterns, and perhaps of others beside them.
-    pub async fn signatures(&mut self, patterns: &[TablePattern]) -> Result<Signatures> {
-        let mut by_database = BTreeMap::<_, Vec<_>>::new();
-        for pattern in patterns {
-            by_database.entry(&pattern.0.database).or_default().push(pattern);
+/// The signatures of the tables that fit the patterns, and perhaps of others beside them.
+pub async fn signatures(mysql: &mut Connection, patterns: &[TablePattern]) -> Result<Signatures> {
+    let mut by_database = BTreeMap::<_, Vec<_>>::new();
+    for pattern in patterns {
+        by_database.entry(&pattern.0.database).or_default().push(pattern);
+    }
+    mysql.run("SET sql_mode = ''").await?;
+    let mut conditions = Vec::new();
+    for database in databases(mysql).await? {
+        let fitting = by_database.values().filter(|alike| alike[0].matches_database(&database, mysql.server.case));
+        let tables: BTreeSet<_> = fitting.flatten().map(|pattern| pattern.0.table.as_str()).collect();
+        if !tables.is_empty() {
+            conditions.push(condition(&database, tables.into_iter()));
         }
-        self.run("SET sql_mode = ''").await?;
-        let mut conditions = Vec::new();
-        for database in self.databases().await? {
-            let fitting = by_database.values().filter(|alike| alike[0].matches_database(&database, self.server.case));
-            let tables: BTreeSet<_> = fitting.flatten().map(|pattern| pattern.0.table.as_str()).collect();
-            if !tables.is_empty() {
-                conditions.push(condition(&database, tables.into_iter()));
+    }
+    let filter = unlogged::binlog_filter(mysql).await?;
+    let listed = list(mysql, &conditions, &filter).await?;
+    Ok(listed.into_iter().map(|(name, (_, signature))| (name, signature)).collect())
+}
+
+/// The tables, without views, that meet any of the conditions.
+pub(super) async fn list(
+    mysql: &mut Connection,
+    conditions: &[String],
+    filter: &BinlogFilter,
+) -> Result<BTreeMap<TableName, (StorageEngine, Signature)>> {
+    // Other engines give a file's time, which moves with each write.
+    let statements = |condition: &String| {
+        format!(
+            "SELECT TABLE_SCHEMA, TABLE_NAME, UPPER(IF(TABLE_TYPE = 'SEQUENCE', TABLE_TYPE, COALESCE(ENGINE, ''))),
+                 IF(UPPER(ENGINE) IN ('INNODB', 'MYISAM', 'ARIA', 'ROCKSDB', 'MEMORY'),
+                    CAST(UNIX_TIMESTAMP(CREATE_TIME) AS UNSIGNED), NULL)
+             FROM information_schema.TABLES WHERE {condition} AND TABLE_TYPE NOT LIKE '%VIEW';
+             SELECT CAST(TABLE_SCHEMA AS BINARY), CAST(TABLE_NAME AS BINARY),
+                 SUM(CRC32(CONCAT_WS(' ', ORDINAL_POSITION, HEX(COLUMN_NAME), HEX(COLUMN_TYPE), HEX(COLLATION_NAME),
+                     HEX(GENERATION_EXPRESSION), EXTRA LIKE '%INVISIBLE%')))
+             FROM information_schema.COLUMNS WHERE {condition} GROUP BY 1, 2"
+        )
+    };
+    let case = mysql.server.case;
+    let mut listed = BTreeMap::new();
+    for some in conditions.chunks(AT_ONCE) {
+        let sql = some.iter().map(statements).collect::<Vec<_>>().join(";");
+        let mut results = mysql.slowly(async |mysql| mysql.results(&sql).await).await?.into_iter();
+        while let (Some(tables), Some(columns)) = (results.next(), results.next()) {
+            for row in tables {
+                let (database, table, engine, created): (String, String, String, Option<u64>) = read_row(row)?;
+                let name = case.fold(TableName::new(database, table));
+                let engine = match engine.as_str() {
+                    "MEMORY" => StorageEngine::Memory,
+                    "MYISAM" => StorageEngine::MyIsam,
+                    "MRG_MYISAM" => StorageEngine::Merge,
+                    "SEQUENCE" => StorageEngine::Sequence,
+                    _ => StorageEngine::Other,
+                };
+                let is_filtered = filter.hides(&name.database);
+                listed.insert(name, (engine, Signature { created: created.unwrap_or(0), columns: 0, is_filtered }));
+            }
+            for row in columns {
+                let (database, table, checksum): (String, String, u64) = read_row(row)?;
+                if let Some((_, signature)) = listed.get_mut(&case.fold(TableName::new(database, table))) {
+                    signature.columns = checksum;
+                }
             }
         }
-        let filter = self.binlog_filter().await?;
-        let listed = self.list(&conditions, &filter).await?;
-        Ok(listed.into_iter().map(|(name, (_, signature))| (name, signature)).collect())
     }
+    // Without a grant on any column, a table is as good as none.
+    listed.retain(|_, (_, signature)| signature.columns != 0);
+    Ok(listed)
+}
 
-    /// The tables, without views, that meet any of the conditions.
-    pub(super) async fn list(
-        &mut self,
-        conditions: &[String],
-        filter: &BinlogFilter,
-    ) -> Result<BTreeMap<TableName, (Engine, Signature)>> {
-        // Other engines give a file's time, which moves with each write.
-        let statements = |condition: &String| {
-            format!(
-                "SELECT TABLE_SCHEMA, TABLE_NAME, UPPER(IF(TABLE_TYPE = 'SEQUENCE', TABLE_TYPE, COALESCE(ENGINE, ''))),
-                     IF(UPPER(ENGINE) IN ('INNODB', 'MYISAM', 'ARIA', 'ROCKSDB', 'MEMORY'),
-                        CAST(UNIX_TIMESTAMP(CREATE_TIME) AS UNSIGNED), NULL)
-                 FROM information_schema.TABLES WHERE {condition} AND TABLE_TYPE NOT LIKE '%VIEW';
-                 SELECT CAST(TABLE_SCHEMA AS BINARY), CAST(TABLE_NAME AS BINARY),
-                     SUM(CRC32(CONCAT_WS(' ', ORDINAL_POSITION, HEX(COLUMN_NAME), HEX(COLUMN_TYPE), HEX(COLLATION_NAME),
-                         HEX(GENERATION_EXPRESSION), EXTRA LIKE '%INVISIBLE%')))
-                 FROM information_schema.COLUMNS WHERE {condition} GROUP BY 1, 2"
-            )
+/// Tables that are gone, or stay locked for `limit`, are left out.
+pub async fn contents(
+    mysql: &mut Connection,
+    tables: &[TableName],
+    limit: Duration,
+) -> Result<BTreeMap<TableName, Contents>> {
+    // MySQL 8 would answer with a counter that it has cached for a day.
+    mysql.run("SET sql_mode = '' /*!80003 , information_schema_stats_expiry = 0 */").await?;
+    let mut answers = BTreeMap::new();
+    for some in tables.chunks(AT_ONCE) {
+        let columns = |name: &TableName| {
+            let condition = condition(&name.database, [name.table.as_str()].into_iter());
+            let next_id = format!("SELECT MAX(AUTO_INCREMENT) FROM information_schema.TABLES WHERE {condition}");
+            format!("EXISTS(SELECT 1 FROM {}), ({next_id})", quote_table(name))
         };
-        let case = self.server.case;
-        let mut listed = BTreeMap::new();
-        for some in conditions.chunks(AT_ONCE) {
-            let sql = some.iter().map(statements).collect::<Vec<_>>().join(";");
-            let mut results = self.slowly(async |mysql| mysql.results(&sql).await).await?.into_iter();
-            while let (Some(tables), Some(columns)) = (results.next(), results.next()) {
-                for row in tables {
-                    let (database, table, engine, created): (String, String, String, Option<u64>) = read_row(row)?;
-                    let name = case.fold(TableName::new(database, table));
-                    let engine = match engine.as_str() {
-                        "MEMORY" => Engine::Memory,
-                        "MYISAM" => Engine::MyIsam,
-                        "MRG_MYISAM" => Engine::Merge,
-                        "SEQUENCE" => Engine::Sequence,
-                        _ => Engine::Other,
-                    };
-                    let is_filtered = filter.hides(&name.database);
-                    listed.insert(name, (engine, Signature { created: created.unwrap_or(0), columns: 0, is_filtered }));
-                }
-                for row in columns {
-                    let (database, table, checksum): (String, String, u64) = read_row(row)?;
-                    if let Some((_, signature)) = listed.get_mut(&case.fold(TableName::new(database, table))) {
-                        signature.columns = checksum;
-                    }
-                }
-            }
+        let columns = some.iter().map(columns).collect::<Vec<_>>().join(", ");
+        let sql = match mysql.server.mariadb {
+            true => format!("SET STATEMENT max_statement_time = {} FOR SELECT {columns}", limit.as_secs_f64()),
+            false => format!("SELECT /*+ MAX_EXECUTION_TIME({}) */ {columns}", limit.as_millis()),
+        };
+        let row = match mysql.rows::<Row>(&sql).await {
+            Ok(mut rows) => rows.pop(),
+            Err(error) if error.mysql_code().is_some() => None,
+            Err(error) => return Err(error),
+        };
+        for (name, values) in some.iter().zip(row.map(Row::unwrap).unwrap_or_default().chunks(2)) {
+            let number = |at: usize| mysql_async::from_value_opt::<u64>(values.get(at)?.clone()).ok();
+            answers.insert(name.clone(), Contents { has_rows: number(0) != Some(0), next_id: number(1) });
         }
-        // Without a grant on any column, a table is as good as none.
-        listed.retain(|_, (_, signature)| signature.columns != 0);
-        Ok(listed)
     }
+    Ok(answers)
+}
 
-    /// Tables that are gone, or stay locked for `limit`, are left out.
-    pub async fn contents(&mut self, tables: &[TableName], limit: Duration) -> Result<BTreeMap<TableName, Contents>> {
-        // MySQL 8 would answer with a counter that it has cached for a day.
-        self.run("SET sql_mode = '' /*!80003 , information_schema_stats_expiry = 0 */").await?;
-        let mut answers = BTreeMap::new();
-        for some in tables.chunks(AT_ONCE) {
-            let columns = |name: &TableName| {
-                let condition = condition(&name.database, [name.table.as_str()].into_iter());
-                let next_id = format!("SELECT MAX(AUTO_INCREMENT) FROM information_schema.TABLES WHERE {condition}");
-                format!("EXISTS(SELECT 1 FROM {}), ({next_id})", quote_table(name))
-            };
-            let columns = some.iter().map(columns).collect::<Vec<_>>().join(", ");
-            let sql = match self.server.mariadb {
-                true => format!("SET STATEMENT max_statement_time = {} FOR SELECT {columns}", limit.as_secs_f64()),
-                false => format!("SELECT /*+ MAX_EXECUTION_TIME({}) */ {columns}", limit.as_millis()),
-            };
-            let row = match self.rows::<Row>(&sql).await {
-                Ok(mut rows) => rows.pop(),
-                Err(error) if error.mysql_code().is_some() => None,
-                Err(error) => return Err(error),
-            };
-            for (name, values) in some.iter().zip(row.map(Row::unwrap).unwrap_or_default().chunks(2)) {
-                let number = |at: usize| mysql_async::from_value_opt::<u64>(values.get(at)?.clone()).ok();
-                answers.insert(name.clone(), Contents { has_rows: number(0) != Some(0), next_id: number(1) });
-            }
+/// All tables, without views, in the databases that the patterns name.
+pub async fn tables_near(mysql: &mut Connection, patterns: &[&TablePattern]) -> Result<BTreeSet<TableName>> {
+    let (case, mut names) = (mysql.server.case, BTreeSet::new());
+    for database in databases(mysql).await? {
+        if patterns.iter().any(|pattern| pattern.matches_database(&database, case)) {
+            let sql = format!("SHOW FULL TABLES FROM {}", crate::sql::quote_name(&database));
+            let listed: Vec<(String, String)> = rows_if_there(mysql, &sql).await?;
+            let tables = listed.into_iter().filter(|(_, kind)| !kind.contains("VIEW"));
+            names.extend(tables.map(|(table, _)| case.fold(TableName::new(&database, table))));
         }
-        Ok(answers)
     }
+    Ok(names)
+}
 
-    /// All tables, without views, in the databases that the patterns name.
-    pub async fn tables_near(&mut self, patterns: &[&TablePattern]) -> Result<BTreeSet<TableName>> {
-        let (case, mut names) = (self.server.case, BTreeSet::new());
-        for database in self.databases().await? {
-            if patterns.iter().any(|pattern| pattern.matches_database(&database, case)) {
-                let sql = format!("SHOW FULL TABLES FROM {}", crate::sql::quote_name(&database));
-                let listed = self.rows_if_there::<(String, String)>(&sql).await?;
-                let tables = listed.into_iter().filter(|(_, kind)| !kind.contains("VIEW"));
-                names.extend(tables.map(|(table, _)| case.fold(TableName::new(&database, table))));
-            }
-        }
-        Ok(names)
+/// Whether the account is barred from the table, rather than that it is missing.
+pub async fn is_hidden(mysql: &mut Connection, table: &TableName) -> Result<bool> {
+    match mysql.run(&format!("SHOW CREATE TABLE {}", quote_table(table))).await {
+        Err(error) => error.mysql_code().map(|code| HIDDEN.contains(&code)).ok_or(error),
+        Ok(()) => Ok(false),
     }
+}
 
-    /// Every MERGE table that the account can see.
-    pub(super) async fn merge_tables(&mut self) -> Result<Vec<TableName>> {
-        let sql = "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE UPPER(ENGINE) = 'MRG_MYISAM'";
-        let rows = self.slowly(async |mysql| mysql.rows::<(String, String)>(sql).await).await?;
-        Ok(rows.into_iter().map(|(database, table)| self.server.case.fold(TableName::new(database, table))).collect())
+/// `None` if the table is gone.
+pub(super) async fn show_create_table(mysql: &mut Connection, table: &TableName) -> Result<Option<Vec<u8>>> {
+    let sql = format!("SHOW CREATE TABLE {}", quote_table(table));
+    match mysql.slowly(async |mysql| mysql.rows::<mysql_async::Row>(&sql).await).await {
+        Ok(mut rows) => Ok(rows.pop().and_then(|mut row| row.take_opt(1)?.ok())),
+        Err(error) if error.mysql_code().is_some_and(|code| MISSING.contains(&code)) => Ok(None),
+        Err(error) => Err(error),
     }
+}
 
-    /// SHOW DATABASES is refused under `skip_show_database`.
-    async fn databases(&mut self) -> Result<Vec<String>> {
-        self.rows("SELECT SCHEMA_NAME FROM information_schema.SCHEMATA").await
+/// No rows if what the statement names is gone, or barred to the account.
+pub async fn rows_if_there<T: mysql_async::prelude::FromRow>(mysql: &mut Connection, sql: &str) -> Result<Vec<T>> {
+    let is_absent = |code| MISSING.contains(&code) || HIDDEN.contains(&code);
+    match mysql.slowly(async |mysql| mysql.rows(sql).await).await {
+        Err(error) if error.mysql_code().is_some_and(is_absent) => Ok(Vec::new()),
+        rows => rows,
     }
+}
+
+/// Every MERGE table that the account can see.
+pub(super) async fn merge_tables(mysql: &mut Connection) -> Result<Vec<TableName>> {
+    let sql = "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE UPPER(ENGINE) = 'MRG_MYISAM'";
+    let rows = mysql.slowly(async |mysql| mysql.rows::<(String, String)>(sql).await).await?;
+    Ok(rows.into_iter().map(|(database, table)| mysql.server.case.fold(TableName::new(database, table))).collect())
+}
+
+/// SHOW DATABASES is refused under `skip_show_database`.
+async fn databases(mysql: &mut Connection) -> Result<Vec<String>> {
+    mysql.rows("SELECT SCHEMA_NAME FROM information_schema.SCHEMATA").await
 }

@@ -2,27 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::HashMap;
 
 use super::expression::depends_on_session;
 use super::listing::condition;
-use super::{BlindSpot, Charset, Column, Engine, Kind, Schema, Table};
+use super::{BlindSpot, Charset, Column, ColumnType, Schema, StorageEngine, Table, listing};
 use crate::error::Result;
-use crate::mysql::{BinlogFilter, Connection};
-use crate::rules::{Rules, TableName};
+use crate::model::TableName;
+use crate::mysql::{BinlogFilter, Connection, unlogged};
+use crate::rules::Rules;
 use crate::sql::quote_name;
 
-/// `information_schema` is slow on a server with very many tables, and a table under DDL keeps its readers waiting.
-const PATIENCE: Duration = Duration::from_secs(30);
 /// Up to this many tables are asked for one by one, which spares old servers opening all the others.
 const FEW: usize = 20;
-
-/// No such database; no such table; the table is in no engine; a name that no table can have.
-const MISSING: [u16; 6] = [1049, 1146, 1932, 1059, 1102, 1103];
-/// The account is barred from the database, or from the table.
-const HIDDEN: [u16; 2] = [1044, 1142];
 
 /// Tables as they are now; `None` for one that is gone.
 pub type Tables = BTreeMap<TableName, Option<Table>>;
@@ -40,7 +33,7 @@ impl Schema {
     pub async fn read_all(&mut self, connection: &mut Connection, rules: &Rules) -> Result<Tables> {
         self.case = connection.server.case;
         let patterns: BTreeMap<_, _> = rules.iter().map(|rule| (&rule.table.0.database, &rule.table)).collect();
-        let mut names = connection.tables_near(&patterns.into_values().collect::<Vec<_>>()).await?;
+        let mut names = listing::tables_near(connection, &patterns.into_values().collect::<Vec<_>>()).await?;
         names.retain(|name| !rules.on(name, self.case).is_empty());
         names.extend(self.tables.keys().cloned());
         self.read(connection, names).await
@@ -65,7 +58,7 @@ impl Schema {
     pub async fn read_unique_keys(&mut self, connection: &mut Connection, name: &TableName) -> Result<()> {
         let Some(table) = self.tables.get_mut(name).filter(|table| table.unique_keys.is_empty()) else { return Ok(()) };
         let mut constraints = Table::default();
-        if let Some(sql) = connection.show_create_table(name).await? {
+        if let Some(sql) = listing::show_create_table(connection, name).await? {
             constraints.read_constraints(&sql, &name.database, self.case);
         }
         table.unique_keys = constraints.unique_keys;
@@ -76,7 +69,7 @@ impl Schema {
     async fn read(&mut self, connection: &mut Connection, mut names: BTreeSet<TableName>) -> Result<Tables> {
         // Names in SHOW CREATE TABLE and strings in the queries below are quoted as this mode has it.
         connection.run("SET sql_mode = '', sql_quote_show_create = 1").await?;
-        let filter = connection.binlog_filter().await?;
+        let filter = unlogged::binlog_filter(connection).await?;
         let mut all = Tables::new();
         while !names.is_empty() {
             let mut by_database = BTreeMap::<_, BTreeSet<_>>::new();
@@ -93,9 +86,9 @@ impl Schema {
                 let parents = table.foreign_keys.iter().map(|key| &key.parent).filter(|it| !self.is_parent(it));
                 related.extend(parents.chain(&table.members).cloned());
             }
-            let is_my_isam = |table: &Table| table.engine == Engine::MyIsam;
+            let is_my_isam = |table: &Table| table.engine == StorageEngine::MyIsam;
             if found.iter().any(|(name, table)| is_my_isam(table) && !self.table(name).is_some_and(is_my_isam)) {
-                related.extend(connection.merge_tables().await?);
+                related.extend(listing::merge_tables(connection).await?);
             }
             all.extend(names.into_iter().map(|name| (name.clone(), found.remove(&name))));
             names = related.into_iter().filter(|name| self.table(name).is_none() && !all.contains_key(name)).collect();
@@ -118,7 +111,7 @@ impl Schema {
         };
         // The signatures come first, so that a change during the rest shows as a difference later.
         let mut tables = HashMap::default();
-        for (name, (engine, signature)) in connection.list(&conditions, filter).await? {
+        for (name, (engine, signature)) in listing::list(connection, &conditions, filter).await? {
             if name.database == database && wanted.contains(&*name.table) {
                 let blind_spot = signature.is_filtered.then(|| BlindSpot::Filtered(filter.to_string()));
                 tables.insert(name, Table { engine, signature, blind_spot, ..Table::default() });
@@ -144,8 +137,8 @@ impl Schema {
             if table.is_versioned_by_transaction() {
                 table.blind_spot = Some(BlindSpot::VersionedByTransaction);
             }
-            if is_few || children.contains(name) || table.engine == Engine::Merge {
-                match connection.show_create_table(name).await {
+            if is_few || children.contains(name) || table.engine == StorageEngine::Merge {
+                match listing::show_create_table(connection, name).await {
                     Ok(sql) => table.read_constraints(&sql.unwrap_or_default(), database, self.case),
                     Err(error) if error.is_lasting_refusal() => {
                         table.blind_spot.get_or_insert(BlindSpot::Unreadable(error.to_string()));
@@ -187,7 +180,7 @@ impl Schema {
                 table.columns.resize(table.columns.len().max(position), None);
                 table.columns[index] = Some(Column {
                     name: column.into(),
-                    kind: Kind::parse(&String::from_utf8_lossy(&declared), text),
+                    kind: ColumnType::parse(&String::from_utf8_lossy(&declared), text),
                     ends_row: expression == b"ROW END",
                     is_generated: !expression.is_empty(),
                     may_be_recomputed: false,
@@ -212,43 +205,6 @@ impl Schema {
             }
         }
         Ok(())
-    }
-}
-
-impl Connection {
-    /// Whether the account is barred from the table, rather than that it is missing.
-    pub async fn is_hidden(&mut self, table: &TableName) -> Result<bool> {
-        match self.run(&format!("SHOW CREATE TABLE {}", quote_table(table))).await {
-            Err(error) => error.mysql_code().map(|code| HIDDEN.contains(&code)).ok_or(error),
-            Ok(()) => Ok(false),
-        }
-    }
-
-    /// `None` if the table is gone.
-    async fn show_create_table(&mut self, table: &TableName) -> Result<Option<Vec<u8>>> {
-        let sql = format!("SHOW CREATE TABLE {}", quote_table(table));
-        match self.slowly(async |mysql| mysql.rows::<mysql_async::Row>(&sql).await).await {
-            Ok(mut rows) => Ok(rows.pop().and_then(|mut row| row.take_opt(1)?.ok())),
-            Err(error) if error.mysql_code().is_some_and(|code| MISSING.contains(&code)) => Ok(None),
-            Err(error) => Err(error),
-        }
-    }
-
-    /// No rows if what the statement names is gone, or barred to the account.
-    pub async fn rows_if_there<T: mysql_async::prelude::FromRow>(&mut self, sql: &str) -> Result<Vec<T>> {
-        let is_absent = |code| MISSING.contains(&code) || HIDDEN.contains(&code);
-        match self.slowly(async |mysql| mysql.rows(sql).await).await {
-            Err(error) if error.mysql_code().is_some_and(is_absent) => Ok(Vec::new()),
-            rows => rows,
-        }
-    }
-
-    /// Gives `queries` the time that reading a schema can take.
-    pub(super) async fn slowly<T>(&mut self, queries: impl AsyncFnOnce(&mut Self) -> T) -> T {
-        let usual = std::mem::replace(&mut self.patience, PATIENCE);
-        let answer = queries(self).await;
-        self.patience = usual;
-        answer
     }
 }
 

@@ -4,7 +4,7 @@ mod charset;
 mod column;
 mod constraints;
 mod expression;
-mod listing;
+pub mod listing;
 mod load;
 
 use std::collections::BTreeSet;
@@ -14,12 +14,12 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 pub use charset::Charset;
-pub use column::{Column, Kind};
+pub use column::{Column, ColumnType};
 pub use constraints::{ForeignKey, Reaction};
-pub use listing::{Contents, Engine, Signature, Signatures};
+pub use listing::{Contents, StorageEngine};
 pub use load::{Tables, quote_table};
 
-use crate::rules::{Case, TableName, same_column};
+use crate::model::{Case, Signature, TableName, same_column};
 
 #[derive(Debug, Default)]
 pub struct Table {
@@ -31,7 +31,7 @@ pub struct Table {
     pub unique_keys: Vec<Vec<String>>,
     /// How many columns a row may have after those that the server lists. Read along with the unique keys.
     pub hidden_columns: usize,
-    pub engine: Engine,
+    pub engine: StorageEngine,
     /// The tables whose rows a MERGE table shows.
     pub members: Vec<TableName>,
     pub signature: Signature,
@@ -67,7 +67,7 @@ impl fmt::Display for BlindSpot {
 
 impl Table {
     fn is_versioned_by_transaction(&self) -> bool {
-        self.columns.iter().flatten().any(|column| column.ends_row && matches!(column.kind, Kind::Integer { .. }))
+        self.columns.iter().flatten().any(|column| column.ends_row && matches!(column.kind, ColumnType::Integer { .. }))
     }
 
     pub fn column(&self, name: &str) -> Option<&Column> {

@@ -1,7 +1,7 @@
 //! CREATE, ALTER, DROP and their kin. Each reader returns `None` for what it does not know.
 
 use super::{Added, Statement, table_name};
-use crate::rules::TableName;
+use crate::model::TableName;
 use crate::sql::{Lexer, Token};
 
 /// Objects that hold no rows. DEFINER, ALGORITHM and SQL open a view, a routine, a trigger or an event.

@@ -2,7 +2,7 @@
 
 mod ddl;
 
-use crate::rules::TableName;
+use crate::model::TableName;
 use crate::sql::{Dialect, Lexer, Token};
 
 #[derive(Debug, PartialEq)]

@@ -1,0 +1,49 @@
+//! `unstale check`: every problem in one run, each with its remedy. A part that fails hides no other part's findings.
+
+mod mysql;
+mod redis;
+mod report;
+
+use crate::config::{Environment, Settings};
+use crate::observe::logging;
+use crate::rules::KeyShapes;
+use report::{Report, RuleReport};
+
+/// Whether there is no problem.
+pub async fn run(environment: &Environment, json: bool) -> bool {
+    let (settings, problems) = Settings::read_what_works(environment);
+    let mut report = Report::default();
+    let of_logging = logging::subscriber(environment).err().map(|error| error.to_string());
+    problems.into_iter().chain(of_logging).for_each(|problem| report.problem("settings", problem));
+    environment.unknown_name_warnings().into_iter().for_each(|warning| report.warning("settings", warning));
+    if settings.dry_run {
+        report.warning("settings", "UNSTALE_DRY_RUN is on, so the daemon deletes nothing. Unset it to go live");
+    }
+    report.rules =
+        settings.rules.iter().map(|rule| RuleReport { rule: rule.to_string(), ..RuleReport::default() }).collect();
+
+    // An example costs a query, so only rules that will be shown get one.
+    let examples = if json { usize::MAX } else { report::MOST_RULES };
+    let mut shapes = KeyShapes::unknown(&settings.rules);
+    if let Err(error) = mysql::check(&settings, examples, &mut shapes, &mut report).await {
+        report.failure("mysql", "UNSTALE_MYSQL_URL", error);
+    }
+    for replica in &settings.replicas {
+        if let Err(error) = mysql::check_replica(&settings, replica, &mut report).await {
+            report.problem(
+                "replicas",
+                format!("the replica {}: {error}. See UNSTALE_MYSQL_REPLICA_URLS", replica.host_and_port),
+            );
+        }
+    }
+    if let Err(error) = redis::check(&settings, shapes, &mut report).await {
+        report.failure("redis", "UNSTALE_REDIS_URL", error);
+    }
+    report.ok = report.problems.is_empty();
+    if json {
+        super::output::say_json(&report)
+    } else {
+        report.show()
+    }
+    report.ok
+}

@@ -1,0 +1,242 @@
+//! Work that needs a SCAN or a query runs as jobs, beside the exact deletes.
+//!
+//! Each queue runs one job at a time, and what is submitted meanwhile merges into its next. A job holds the checkpoint
+//! at the oldest work in it, and `/sync` too if that work is in its first pass.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use super::ledger::WorkStart;
+use super::{Action, Outbox, Pass};
+use crate::plan::{Invalidations, Scope, Speed, Sweeps, Work};
+use crate::rules::{Age, Invalidation, KeyShapes, RuleId};
+
+/// Beyond this many bytes of waiting lookups, the rule is swept.
+const MOST_LOOKUP_BYTES: usize = 1 << 20;
+/// Beyond this many bytes of waiting refreshes, their keys are deleted.
+const MOST_REFRESH_BYTES: usize = 2 << 20;
+/// What a set spends on a member besides its bytes.
+const OVERHEAD: usize = 64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Queue {
+    Sweep(SweepClass),
+    LookUp(RuleId),
+    Refresh(RuleId),
+    KeepFilter(RuleId),
+    ReviewSpared,
+}
+
+/// Sweeps that delete much wait on the rate, and some wait on MySQL. None should hold up one that only scans.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SweepClass {
+    AsksMySql,
+    Wide,
+    Narrow,
+    Rising,
+    Gentle,
+}
+
+impl SweepClass {
+    fn of(scope: &Scope) -> Self {
+        match scope.speed {
+            Speed::Full if scope.asks_mysql() => Self::AsksMySql,
+            Speed::Full if scope.is_narrow => Self::Narrow,
+            Speed::Full => Self::Wide,
+            Speed::Rising => Self::Rising,
+            Speed::Gentle => Self::Gentle,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub enum Job {
+    Sweep(Sweeps),
+    /// Each row is the rule's inputs, packed. If there were too many, some are left out.
+    LookUp {
+        rule: RuleId,
+        rows: BTreeSet<(Vec<u8>, Age)>,
+        has_overflowed: bool,
+    },
+    /// Each key with its query's parameters, packed. The oldest has waited `since` then.
+    Refresh {
+        rule: RuleId,
+        keys: BTreeSet<(Vec<u8>, Vec<u8>)>,
+        since: Instant,
+    },
+    /// Looks at a Bloom filter. If deletes are caught up, it builds the filter, or tells readers to go on trusting it.
+    KeepFilter {
+        rule: RuleId,
+        is_caught_up: bool,
+    },
+    /// Looks again at the keys that sweeps of these rules have spared.
+    ReviewSpared(BTreeSet<RuleId>),
+}
+
+/// The oldest work in a job.
+#[derive(Default, Clone)]
+pub struct Holds {
+    any_pass: Option<WorkStart>,
+    first_pass: Option<WorkStart>,
+}
+
+impl Holds {
+    pub fn new(start: &WorkStart, pass: Pass) -> Self {
+        Self { any_pass: Some(start.clone()), first_pass: (pass == Pass::First).then(|| start.clone()) }
+    }
+
+    fn add(&mut self, other: &Self) {
+        for (own, other) in [(&mut self.any_pass, &other.any_pass), (&mut self.first_pass, &other.first_pass)] {
+            if let Some(other) = other
+                && own.as_ref().is_none_or(|own| other.sequence < own.sequence)
+            {
+                *own = Some(other.clone());
+            }
+        }
+    }
+}
+
+struct Waiting {
+    job: Job,
+    size: usize,
+    holds: Holds,
+}
+
+struct Running {
+    holds: Holds,
+    /// For each of its sweeps, the rule.
+    swept: Vec<RuleId>,
+}
+
+#[derive(Default)]
+pub struct JobQueue {
+    waiting: BTreeMap<Queue, Waiting>,
+    running: BTreeMap<Queue, Running>,
+}
+
+impl JobQueue {
+    /// The queue's next job, which from now on has these holds too.
+    fn next_job(&mut self, queue: Queue, holds: &Holds, empty: impl FnOnce() -> Job) -> &mut Waiting {
+        let waiting =
+            self.waiting.entry(queue).or_insert_with(|| Waiting { job: empty(), size: 0, holds: holds.clone() });
+        waiting.holds.add(holds);
+        waiting
+    }
+
+    /// Takes what `work` has beside its exact keys. Refreshes that cannot be done go to `refreshes_to_delete`, as deletes.
+    pub fn submit(
+        &mut self,
+        work: &Work,
+        pass: Pass,
+        holds: &Holds,
+        refreshes_to_delete: &mut Invalidations,
+        now: Instant,
+    ) {
+        self.submit_sweeps(&work.sweeps, holds);
+        // Without proof, a query would read the old rows.
+        let may_query = pass != Pass::Unproven;
+        work.queries.each(|rule, invalidation| match invalidation {
+            Invalidation::LookUp { inputs, age } if may_query => self.submit_lookup(rule, inputs.0, age, holds),
+            Invalidation::Refresh { key, parameters } => {
+                let has_room = self.waiting.get(&Queue::Refresh(rule)).is_none_or(|it| it.size < MOST_REFRESH_BYTES);
+                if may_query && has_room {
+                    self.submit_refresh(rule, key, parameters.0, holds, now);
+                } else {
+                    refreshes_to_delete.push(rule, Invalidation::Delete { key });
+                }
+            }
+            Invalidation::LookUp { .. } => {}
+            other => unreachable!("{:?} has no job", std::mem::discriminant(&other)),
+        });
+    }
+
+    pub fn submit_sweeps(&mut self, sweeps: &Sweeps, holds: &Holds) {
+        let classes: BTreeSet<_> = sweeps.iter().map(|(scope, _)| SweepClass::of(scope)).collect();
+        for class in classes {
+            // Nothing waits for a gentle sweep. The checkpoint lists its rules instead.
+            let holds = if class == SweepClass::Gentle { &Holds::default() } else { holds };
+            if let Job::Sweep(all) =
+                &mut self.next_job(Queue::Sweep(class), holds, || Job::Sweep(Sweeps::default())).job
+            {
+                all.merge(sweeps, |scope| SweepClass::of(scope) == class);
+            }
+        }
+    }
+
+    fn submit_lookup(&mut self, rule: RuleId, inputs: &[u8], age: Age, holds: &Holds) {
+        let empty = || Job::LookUp { rule, rows: BTreeSet::new(), has_overflowed: false };
+        let Waiting { job: Job::LookUp { rows, has_overflowed, .. }, size, .. } =
+            self.next_job(Queue::LookUp(rule), holds, empty)
+        else {
+            return;
+        };
+        if !*has_overflowed && rows.insert((inputs.to_vec(), age)) {
+            *size += inputs.len() + OVERHEAD;
+            *has_overflowed = *size > MOST_LOOKUP_BYTES;
+        }
+    }
+
+    fn submit_refresh(&mut self, rule: RuleId, key: &[u8], parameters: &[u8], holds: &Holds, now: Instant) {
+        let empty = || Job::Refresh { rule, keys: BTreeSet::new(), since: now };
+        if let Waiting { job: Job::Refresh { keys, .. }, size, .. } = self.next_job(Queue::Refresh(rule), holds, empty)
+            && keys.insert((key.to_vec(), parameters.to_vec()))
+        {
+            *size += key.len() + parameters.len() + OVERHEAD;
+        }
+    }
+
+    /// For upkeep, which holds nothing back. It is dropped if the queue is busy.
+    pub fn submit_if_idle(&mut self, queue: Queue, job: Job) {
+        if !self.running.contains_key(&queue) {
+            self.waiting.insert(queue, Waiting { job, size: 0, holds: Holds::default() });
+        }
+    }
+
+    /// Starts the next job of each idle queue.
+    pub fn poll(&mut self, shapes: &KeyShapes, out: &mut Outbox) {
+        let ready: Vec<_> = self.waiting.extract_if(.., |queue, _| !self.running.contains_key(queue)).collect();
+        for (queue, Waiting { job, holds, .. }) in ready {
+            self.running.insert(queue, Running { holds, swept: swept_by(&job) });
+            out.push(Action::RunJob { queue, job, shapes: shapes.clone() });
+        }
+    }
+
+    /// `follow_up` is part of the job's work, and so takes over its holds.
+    pub fn finish(&mut self, queue: Queue, follow_up: &Work, now: Instant) {
+        let Some(Running { holds, .. }) = self.running.remove(&queue) else { return };
+        self.submit_sweeps(&follow_up.sweeps, &holds);
+        follow_up.queries.each(|rule, invalidation| {
+            if let Invalidation::Refresh { key, parameters } = invalidation {
+                self.submit_refresh(rule, key, parameters.0, &holds, now);
+            }
+        });
+    }
+
+    fn holds(&self) -> impl Iterator<Item = &Holds> {
+        self.waiting.values().map(|it| &it.holds).chain(self.running.values().map(|it| &it.holds))
+    }
+
+    /// The oldest work whose first pass a job has yet to finish.
+    pub fn awaiting_first(&self) -> Option<&WorkStart> {
+        WorkStart::oldest(self.holds().filter_map(|holds| holds.first_pass.as_ref()))
+    }
+
+    /// The oldest work that any job has yet to finish.
+    pub fn awaiting_any(&self) -> Option<&WorkStart> {
+        WorkStart::oldest(self.holds().filter_map(|holds| holds.any_pass.as_ref()))
+    }
+
+    /// For each sweep that waits or runs in the `wanted` queues, its rule.
+    pub fn sweeps(&self, wanted: impl Fn(Queue) -> bool) -> Vec<RuleId> {
+        let waiting = self.waiting.iter().filter(|(queue, _)| wanted(**queue)).flat_map(|(_, it)| swept_by(&it.job));
+        let running = self.running.iter().filter(|(queue, _)| wanted(**queue)).flat_map(|(_, it)| it.swept.clone());
+        waiting.chain(running).collect()
+    }
+}
+
+fn swept_by(job: &Job) -> Vec<RuleId> {
+    match job {
+        Job::Sweep(sweeps) => sweeps.rules().collect(),
+        _ => Vec::new(),
+    }
+}

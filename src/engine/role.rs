@@ -1,0 +1,556 @@
+//! The engine's outer state machine: connect, stand by or start, be active, and begin again after a failure.
+//! `docs/architecture.md` has the diagram.
+
+use std::time::{Duration, Instant};
+
+use super::catch_up::CatchUp;
+use super::checkpointer::{Checkpointer, SAVE_EVERY};
+use super::log_end::LogEndTracker;
+use super::outbox::Repeating;
+use super::session::Session;
+use super::standby::Standby;
+use super::{Action, Config, Input, Outbox, Resume, Started, Status};
+use crate::error::{Error, Result};
+use crate::model::{Checkpoint, Claim, LeaseNote, LogEnd, Point, Saved, Topology};
+use crate::plan::Reason;
+use crate::retry::{Backoff, TIMEOUT};
+use crate::rules::KeyShapes;
+
+const REVIEW_EVERY: Duration = Duration::from_secs(1);
+/// A daemon that cannot read the binlog for this long lets a standby try. A restart of MySQL is shorter.
+const HAND_OVER_AFTER: Duration = Duration::from_secs(15);
+/// From a signal to the end, whatever the servers do.
+const LONGEST_STOP: Duration = Duration::from_secs(8);
+const WARN_OF_UNSAVED_EVERY: Duration = Duration::from_secs(30);
+
+const NAMES_COLLIDE: &str = "the names collide: the active daemon of this name reads another MySQL server. Unless a \
+    failover is under way, give each server's daemons an UNSTALE_NAME of their own";
+
+enum Role {
+    Disconnected {
+        retry_at: Instant,
+    },
+    /// Until the first claim of the lease is answered.
+    Connecting,
+    Standby(Box<Standby>),
+    /// The lease is ours. A start can take longer than it lasts, so it is renewed meanwhile.
+    Starting {
+        lease: Repeating,
+    },
+    Active {
+        session: Box<Session>,
+        checkpointer: Checkpointer,
+    },
+    Disconnecting {
+        next: AfterDisconnect,
+    },
+    Stopped,
+}
+
+enum AfterDisconnect {
+    ConnectAt(Instant),
+    Exit(Result<()>),
+}
+
+/// What lasts as long as the connections to Redis.
+struct CacheState {
+    began: Instant,
+    is_cluster: bool,
+    /// Those that failed before there was a session to tell.
+    down_shards: Vec<String>,
+    review: Repeating,
+    /// While it runs under a substitute name: checks whether the holder of the configured name now reads our MySQL.
+    name_check: Repeating,
+}
+
+impl CacheState {
+    fn new(is_cluster: bool, now: Instant) -> Self {
+        let repeating = || Repeating::new(REVIEW_EVERY, now + REVIEW_EVERY);
+        Self { began: now, is_cluster, down_shards: Vec::new(), review: repeating(), name_check: repeating() }
+    }
+}
+
+pub struct Engine {
+    config: Config,
+    role: Role,
+    connection: CacheState,
+    /// The name of the checkpoint and the lease: the configured one, unless a daemon of another MySQL server holds that.
+    name: String,
+    backoff: Backoff,
+    stop_asked_at: Option<Instant>,
+
+    log_end: LogEndTracker,
+    first_deletes: CatchUp,
+    /// When `/sync` was last called, and when its last caller gives up.
+    sync: Option<(Instant, Instant)>,
+    /// Changes have been replicated without being logged, while there was no session to sweep for them.
+    has_missed_changes: bool,
+
+    /// The rules have been accepted and had a checkpoint. If Redis has none now, it has been lost.
+    has_run: bool,
+    /// The settings have been seen to work, so a failure now is an outage, whatever it looks like.
+    has_streamed: bool,
+    /// From the last session, for when Redis loses them.
+    past_shapes: Option<KeyShapes>,
+
+    /// It stays set while a standby reconnects.
+    is_standby: bool,
+    redis_failure: Option<String>,
+    /// Why the last start failed on MySQL's side.
+    start_failure: Option<String>,
+    /// Whether a checkpoint is known to be stored. For a standby, by the active daemon.
+    has_checkpoint: bool,
+    saved_at: Instant,
+    warned_of_unsaved_at: Option<Instant>,
+}
+
+impl Engine {
+    pub fn new(config: Config, now: Instant) -> Self {
+        Self {
+            name: config.name.clone(),
+            config,
+            role: Role::Disconnected { retry_at: now },
+            connection: CacheState::new(false, now),
+            backoff: Backoff::default(),
+            stop_asked_at: None,
+            log_end: LogEndTracker::new(now),
+            first_deletes: CatchUp::default(),
+            sync: None,
+            has_missed_changes: false,
+            has_run: false,
+            has_streamed: false,
+            past_shapes: None,
+            is_standby: false,
+            redis_failure: Some("Redis has not answered yet".into()),
+            start_failure: None,
+            has_checkpoint: false,
+            saved_at: now,
+            warned_of_unsaved_at: None,
+        }
+    }
+
+    /// Takes one input, and returns all that is to be done now. The first input is [`Input::Time`].
+    pub fn step(&mut self, input: Input, now: Instant) -> Outbox {
+        let mut out = Outbox::new(now);
+        self.handle(input, &mut out);
+        self.poll(&mut out);
+        out
+    }
+
+    fn handle(&mut self, input: Input, out: &mut Outbox) {
+        let now = out.now;
+        match (input, &mut self.role) {
+            (Input::Time, _) | (_, Role::Stopped) => {}
+            (Input::Stop, _) => self.stop(out),
+            (Input::Sync { until }, role) => {
+                self.sync = Some((now, self.sync.map_or(until, |(_, other)| other.max(until))));
+                self.log_end.hurry(now);
+                if let Role::Standby(standby) = role {
+                    standby.sync_called(now);
+                }
+            }
+            (Input::LogEnd(Ok(log_end)), _) => self.note_log_end(log_end, now),
+            // A standby that could never take over had better say so now.
+            (Input::LogEnd(Err(error @ Error::Settings(_))), Role::Standby(_)) if self.log_end.latest().is_none() => {
+                self.disconnect(false, AfterDisconnect::Exit(Err(error)), out);
+            }
+            (Input::LogEnd(Err(error)), _) => self.log_end.failed(&error, now),
+            (Input::Replication { server, unlogged }, role) => {
+                if self.log_end.note_replication(server, unlogged) {
+                    match role {
+                        Role::Active { session, .. } => session.owe_all(Reason::LostLog, out),
+                        Role::Standby(standby) => standby.distrust_progress(now),
+                        _ => self.has_missed_changes = true,
+                    }
+                }
+            }
+
+            (Input::Disconnected, Role::Disconnecting { .. }) => self.disconnected(out),
+            (_, Role::Disconnected { .. } | Role::Disconnecting { .. }) => {}
+            (Input::Failed(error), _) => self.fail(error, out),
+            (Input::Connected { is_cluster }, _) => {
+                self.connection = CacheState::new(is_cluster, now);
+                self.redis_failure = None;
+                out.push(Action::ClaimLease(self.note_without_progress(now)));
+            }
+            (Input::Claimed(claim), _) => self.claimed(claim, out),
+            (Input::LeaseRead { name, note }, Role::Standby(standby)) if name == self.name => {
+                standby.lease_read(note, now)
+            }
+            (Input::LeaseRead { name, note }, _) if name != self.name => self.check_name(&note, out),
+            (Input::CheckpointFound { name, nodes }, Role::Standby(_)) => self.checkpoint_found(name, &nodes, out),
+            (Input::CheckpointLoaded(nodes), Role::Starting { .. }) => self.start_reader(&nodes, out),
+            (Input::ShardsDown(shards), role) if !matches!(role, Role::Active { .. }) => {
+                self.connection.down_shards = shards
+            }
+            (Input::Started(started), Role::Starting { .. }) => self.begin_session(*started, out),
+            (Input::Saved(saved), Role::Active { .. }) => self.saved(saved, out),
+            (Input::CacheReviewed { topology: Topology::Changed(reason), .. }, _) => {
+                tracing::info!("Redis: {reason}; going on from the checkpoint that it holds now");
+                self.disconnect(false, AfterDisconnect::ConnectAt(now), out);
+            }
+            (input, role) => {
+                if matches!(input, Input::CacheReviewed { .. }) {
+                    self.connection.review.answered();
+                }
+                if let Role::Active { session, .. } = role {
+                    session.handle(input, out);
+                }
+            }
+        }
+    }
+
+    fn poll(&mut self, out: &mut Outbox) {
+        if self
+            .stop_asked_at
+            .is_some_and(|at| !matches!(self.role, Role::Stopped) && out.is_due_else_wake(at + LONGEST_STOP))
+        {
+            self.exit(Ok(()), out);
+        }
+        let now = out.now;
+        let is_sync_waiting =
+            self.sync.is_some_and(|(called, until)| now < until && self.first_deletes.until() < Some(called));
+        if let (Role::Standby(standby), Some(log_end)) = (&mut self.role, self.log_end.latest())
+            && standby.confirm_progress(log_end)
+            && is_sync_waiting
+        {
+            self.log_end.hurry(now);
+        }
+        let checked_at = match &self.role {
+            Role::Active { session, .. } => Some(session.log_checked_at()),
+            Role::Standby(standby) => self.log_end.latest().and_then(|latest| standby.progress_checked_at(latest)),
+            _ => None,
+        };
+        if let (Some(progress), Some(checked_at)) = (progress(&self.role), checked_at)
+            && let Some(until) = self.first_deletes.advance(progress, checked_at)
+        {
+            out.push(Action::CaughtUp(until));
+        }
+        match &mut self.role {
+            Role::Stopped => return,
+            Role::Connecting | Role::Disconnecting { .. } => {}
+            Role::Disconnected { retry_at } => {
+                if out.is_due_else_wake(*retry_at) {
+                    self.role = Role::Connecting;
+                    self.connection = CacheState::new(false, now);
+                    out.push(Action::Connect { name: self.name.clone(), checks_access: !self.has_streamed });
+                }
+            }
+            Role::Standby(standby) => {
+                standby.poll(&self.name, self.log_end.instance(now), is_sync_waiting, out);
+                self.review_connection(out);
+            }
+            Role::Starting { lease, .. } => {
+                if lease.take_turn(out) {
+                    out.push(Action::ClaimLease(self.note_without_progress(now)));
+                }
+            }
+            Role::Active { .. } => {
+                self.review_connection(out);
+                self.poll_active(out);
+            }
+        }
+        self.log_end.poll(out);
+    }
+
+    fn poll_active(&mut self, out: &mut Outbox) {
+        let Role::Active { session, checkpointer } = &mut self.role else { return };
+        let now = out.now;
+        let has_standby = checkpointer.has_standby(now);
+        session.poll(out);
+        if let Some(asked_at) = self.stop_asked_at {
+            let can_drain = self.config.delays.first().is_none_or(|delay| *delay < self.config.longest_drain);
+            if !can_drain
+                || has_standby
+                || session.is_idle()
+                || out.is_due_else_wake(asked_at + self.config.longest_drain)
+            {
+                checkpointer.end();
+            }
+        }
+        checkpointer.poll(session.progress(), self.log_end.instance(now), out);
+        if checkpointer.has_ended() {
+            self.disconnect(true, AfterDisconnect::Exit(Ok(())), out);
+        } else if has_standby && session.stream_failed_at().is_some_and(|at| out.is_due_else_wake(at + HAND_OVER_AFTER))
+        {
+            tracing::warn!("the binlog cannot be read from here, so a standby gets its turn");
+            self.start_failure = session.stream_failure();
+            // Long enough for the standby to call.
+            self.disconnect(true, AfterDisconnect::ConnectAt(now + SAVE_EVERY), out);
+        }
+    }
+
+    fn review_connection(&mut self, out: &mut Outbox) {
+        if self.connection.review.take_turn(out) {
+            let refused = match &self.role {
+                Role::Active { session, .. } => session.owed().refused_commands(),
+                _ => Vec::new(),
+            };
+            out.push(Action::ReviewCache { refused });
+        }
+        if self.name != self.config.name && self.connection.name_check.take_turn(out) {
+            out.push(Action::ReadLease { name: self.config.name.clone() });
+        }
+    }
+
+    fn note_log_end(&mut self, log_end: LogEnd, now: Instant) {
+        self.first_deletes.add(&log_end);
+        let asked = log_end.asked;
+        if let Role::Active { session, .. } = &mut self.role {
+            session.note_log_end(&log_end);
+        }
+        self.log_end.answered(log_end);
+        if self.sync.is_some_and(|(called, until)| called > asked && now < until) {
+            self.log_end.hurry(now);
+        }
+    }
+
+    fn note_without_progress(&self, now: Instant) -> LeaseNote {
+        LeaseNote { progress: None, server: self.log_end.instance(now).map(String::from) }
+    }
+
+    fn claimed(&mut self, claim: Claim, out: &mut Outbox) {
+        let now = out.now;
+        match (claim, &mut self.role) {
+            (Claim::Ours { standby_called }, Role::Active { session, checkpointer }) => {
+                checkpointer.renewed(standby_called, session, self.log_end.replication_mark(), out);
+            }
+            (Claim::Ours { .. }, Role::Starting { lease, .. }) => lease.answered(),
+            (Claim::Ours { .. }, role) => {
+                if matches!(role, Role::Standby(_)) {
+                    tracing::info!("taking over");
+                }
+                self.is_standby = false;
+                self.role = Role::Starting { lease: Repeating::new(SAVE_EVERY, now + SAVE_EVERY) };
+                out.push(Action::LoadCheckpoint);
+            }
+            (Claim::Taken { .. }, Role::Starting { .. } | Role::Active { .. }) => {
+                self.disconnect(false, AfterDisconnect::ConnectAt(now), out);
+            }
+            (Claim::Taken { server }, Role::Standby(_)) => self.stand_by(server.as_deref(), out),
+            (Claim::Taken { server }, _) => {
+                tracing::info!("another daemon holds the lease; standing by");
+                self.role = Role::Standby(Standby::new(now).into());
+                self.is_standby = true;
+                self.has_checkpoint = false;
+                self.start_failure = None;
+                // The active daemon sweeps for those.
+                self.has_missed_changes = false;
+                self.stand_by(server.as_deref(), out);
+            }
+        }
+    }
+
+    /// `theirs` is the MySQL server that the lease's holder reads.
+    fn stand_by(&mut self, theirs: Option<&str>, out: &mut Outbox) {
+        let Role::Standby(standby) = &mut self.role else { return };
+        let is_compared = standby.compare_servers(&self.config.name, self.log_end.instance(out.now), theirs, out.now);
+        match standby.other_name().map(String::from) {
+            Some(other) if standby.has_collided_for_good(out.now) => self.run_beside(other, out),
+            // If it has run under that name before, the collision is no failover.
+            Some(other) if other != self.name => standby.find_checkpoint(&other, out),
+            _ if is_compared && !self.has_checkpoint => standby.find_checkpoint(&self.name, out),
+            _ => {}
+        }
+    }
+
+    fn checkpoint_found(&mut self, name: String, nodes: &[Vec<Checkpoint>], out: &mut Outbox) {
+        let Role::Standby(standby) = &mut self.role else { return };
+        standby.checkpoint_found();
+        if !Resume::new(&self.config.rules, nodes).new.is_empty() {
+            return;
+        }
+        if name == self.name {
+            self.has_checkpoint = true;
+            self.has_run = true;
+        } else if standby.other_name() == Some(&name) {
+            self.run_beside(name, out);
+        }
+    }
+
+    fn run_beside(&mut self, name: String, out: &mut Outbox) {
+        tracing::warn!(
+            name,
+            "a daemon with this name reads another MySQL server, so this one runs beside it. Give each server's daemons an UNSTALE_NAME of their own"
+        );
+        self.rename(name, out);
+    }
+
+    /// Goes back to the configured name once its holder reads our server, as it does when a failover is over.
+    fn check_name(&mut self, theirs: &LeaseNote, out: &mut Outbox) {
+        self.connection.name_check.answered();
+        if theirs.server.is_some() && theirs.server.as_deref() == self.log_end.instance(out.now) {
+            self.rename(self.config.name.clone(), out);
+        }
+    }
+
+    fn rename(&mut self, name: String, out: &mut Outbox) {
+        self.name = name;
+        // The checkpoint under that name has been passed meanwhile, or lost.
+        self.has_run = true;
+        self.disconnect(false, AfterDisconnect::ConnectAt(out.now), out);
+    }
+
+    fn start_reader(&mut self, nodes: &[Vec<Checkpoint>], out: &mut Outbox) {
+        let mut resume = Resume::new(&self.config.rules, nodes);
+        if self.has_run {
+            resume.owed.append(&mut resume.new);
+        }
+        self.has_checkpoint = resume.new.is_empty() && resume.from.is_some();
+        out.push(Action::StartReader(resume.into()));
+    }
+
+    fn begin_session(&mut self, started: Started, out: &mut Outbox) {
+        let mut session = Box::new(Session::new(&self.config, started, self.connection.is_cluster, out));
+        session.handle(Input::ShardsDown(std::mem::take(&mut self.connection.down_shards)), out);
+        if let Some(past) = &self.past_shapes {
+            session.shapes.add_all(past);
+        }
+        if std::mem::take(&mut self.has_missed_changes) {
+            session.owe_all(Reason::LostLog, out);
+        }
+        self.role = Role::Active { session, checkpointer: Checkpointer::new(out.now) };
+        self.has_run = true;
+        self.has_streamed = true;
+        self.start_failure = None;
+    }
+
+    fn saved(&mut self, saved: Saved, out: &mut Outbox) {
+        let now = out.now;
+        if let Role::Active { checkpointer, .. } = &mut self.role {
+            checkpointer.saved();
+        }
+        match saved {
+            Saved::Everywhere => {
+                self.has_checkpoint = true;
+                self.saved_at = now;
+            }
+            Saved::NotTaken => {
+                let is_lasting = now > self.saved_at + 3 * SAVE_EVERY;
+                if is_lasting && self.warned_of_unsaved_at.is_none_or(|at| now > at + WARN_OF_UNSAVED_EVERY) {
+                    self.warned_of_unsaved_at = Some(now);
+                    tracing::warn!("Redis does not take the checkpoint. Deletes go on, and a restart will replay more");
+                }
+            }
+            Saved::Conflict => {
+                tracing::warn!("Redis holds another checkpoint than the one last written; going on from that one");
+                let retry_at = now + self.backoff.next_pause();
+                self.disconnect(false, AfterDisconnect::ConnectAt(retry_at), out);
+            }
+        }
+    }
+
+    fn fail(&mut self, error: Error, out: &mut Outbox) {
+        // A standby may well reach MySQL. Redis's trouble is no reason to hand over: the lease lapses if it lasts.
+        let releases_lease = !matches!(error, Error::Redis(_));
+        if matches!(error, Error::Settings(_)) && !self.has_streamed {
+            return self.disconnect(releases_lease, AfterDisconnect::Exit(Err(error)), out);
+        }
+        // Until Redis has been reached, even a fault in the settings is on its side.
+        if matches!(error, Error::Redis(_)) || matches!(self.role, Role::Connecting) {
+            self.redis_failure = Some(error.to_string());
+        } else {
+            self.start_failure = Some(error.to_string());
+        }
+        if out.now > self.connection.began + TIMEOUT {
+            self.backoff.reset();
+        }
+        let retry_at = self.backoff.after(&error, out.now);
+        self.disconnect(releases_lease, AfterDisconnect::ConnectAt(retry_at), out);
+    }
+
+    fn stop(&mut self, out: &mut Outbox) {
+        self.stop_asked_at.get_or_insert(out.now);
+        match &mut self.role {
+            Role::Active { session, checkpointer } => {
+                session.stop_reading();
+                checkpointer.hurry(out.now);
+            }
+            Role::Disconnecting { .. } => {}
+            _ => self.disconnect(true, AfterDisconnect::Exit(Ok(())), out),
+        }
+    }
+
+    fn disconnect(&mut self, releases_lease: bool, next: AfterDisconnect, out: &mut Outbox) {
+        if let Role::Active { session, .. } = std::mem::replace(&mut self.role, Role::Disconnecting { next }) {
+            self.past_shapes = Some(session.shapes);
+        }
+        out.push(Action::Disconnect { releases_lease: releases_lease || self.stop_asked_at.is_some() });
+    }
+
+    fn disconnected(&mut self, out: &mut Outbox) {
+        match std::mem::replace(&mut self.role, Role::Stopped) {
+            Role::Disconnecting { next: AfterDisconnect::Exit(result) } => self.exit(result, out),
+            Role::Disconnecting { next: AfterDisconnect::ConnectAt(retry_at) } if self.stop_asked_at.is_none() => {
+                self.role = Role::Disconnected { retry_at };
+            }
+            _ => self.exit(Ok(()), out),
+        }
+    }
+
+    fn exit(&mut self, result: Result<()>, out: &mut Outbox) {
+        self.role = Role::Stopped;
+        out.push(Action::Exit(result));
+    }
+
+    pub fn status(&self, now: Instant) -> Status {
+        let session = match &self.role {
+            Role::Active { session, .. } => Some(session),
+            _ => None,
+        };
+        let down_shard = session.and_then(|session| session.down_shard());
+        let redis_failure = self.redis_failure.clone().or(down_shard.map(|it| format!("Redis: a shard is down: {it}")));
+        let stream_failure = session.map_or(self.start_failure.clone(), |session| session.stream_failure());
+        let mysql_failure = stream_failure.or(self.log_end.failure.clone());
+        let mut status = Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            name: self.config.name.clone(),
+            role: if self.is_standby { "standby" } else { "active" }.into(),
+            mysql_up: mysql_failure.is_none(),
+            redis_up: redis_failure.is_none(),
+            position: progress(&self.role).map(ToString::to_string),
+            rules: self.config.rules.len(),
+            hung_task: self.hung_task(now),
+            ..Status::default()
+        };
+        status.reason = match &self.role {
+            _ if redis_failure.is_some() => redis_failure,
+            _ if mysql_failure.is_some() && !self.is_standby => mysql_failure,
+            Role::Standby(standby) if standby.other_name().is_some() => Some(NAMES_COLLIDE.into()),
+            Role::Standby(_) | Role::Active { .. } if self.has_checkpoint => None,
+            Role::Standby(_) | Role::Active { .. } => Some("no checkpoint is stored yet".into()),
+            _ => Some("it is not reading the binlog yet".into()),
+        };
+        status.ready = status.reason.is_none();
+        if !self.is_standby {
+            let backlog_since = session.and_then(|session| session.backlog_since());
+            let behind_since = self.first_deletes.behind_since().map(|since| since.min(backlog_since.unwrap_or(since)));
+            let behind = behind_since.map_or(Duration::ZERO, |since| now - since);
+            status.lag_seconds = behind.max(self.log_end.silence(now)).as_secs_f64();
+            status.checkpoint_age_seconds = (now - self.saved_at).as_secs_f64();
+        }
+        if let Some(session) = session {
+            session.describe(&mut status, now);
+        }
+        status
+    }
+
+    fn hung_task(&self, now: Instant) -> Option<&'static str> {
+        match &self.role {
+            _ if self.log_end.has_hung(now) => Some("log probe"),
+            Role::Standby(standby) if standby.has_hung(now) => Some("standby"),
+            Role::Active { checkpointer, .. } if checkpointer.has_hung(now) => Some("checkpoint"),
+            Role::Active { session, .. } => session.hung_task(now),
+            _ => None,
+        }
+    }
+}
+
+/// Everything before it has had its first delete, from this daemon or from the one that it stands by for.
+fn progress(role: &Role) -> Option<&Point> {
+    match role {
+        Role::Active { session, .. } => session.progress(),
+        Role::Standby(standby) => standby.progress(),
+        _ => None,
+    }
+}

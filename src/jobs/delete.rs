@@ -1,0 +1,131 @@
+//! Turns invalidations into Redis commands. All of them pass through here, so this is where protected keys are left
+//! out, and where a dry run prints keys instead.
+
+use std::io::Write;
+
+use super::Context;
+use crate::cache::values::Seen;
+use crate::cache::{CommandBatch, Refused};
+use crate::engine::{self, Pass, Refusal, Refusals};
+use crate::error::Result;
+use crate::model::printable;
+use crate::plan::Speed;
+use crate::rules::{Invalidation, RuleId};
+
+/// Commands that are sent together.
+pub struct Deletes<'a> {
+    context: &'a Context,
+    batch: CommandBatch<'a>,
+}
+
+impl<'a> Deletes<'a> {
+    pub fn new(context: &'a Context) -> Self {
+        Self { context, batch: CommandBatch::new(&context.cache) }
+    }
+
+    #[inline]
+    pub fn add(&mut self, id: RuleId, invalidation: Invalidation) {
+        let settings = &self.context.settings;
+        let key = invalidation.key();
+        if settings.protect.matches(key) && !settings.rules[id].is_bloom() {
+            return;
+        }
+        if settings.dry_run {
+            // A closed pipe is no reason to stop.
+            let _ = writeln!(std::io::stdout(), "{}", printable(key));
+            return;
+        }
+        self.revoke_guard(id, key);
+        match invalidation {
+            Invalidation::DeleteField { key, field } => self.batch.delete_field(id, key, field),
+            Invalidation::Bump { key } => self.batch.bump(id, key),
+            Invalidation::AddToFilter { key, item } => self.batch.add_to_bloom(id, key, item),
+            // Without its query, a refresh is a delete.
+            Invalidation::Delete { key } | Invalidation::ResetFilter { key } | Invalidation::Refresh { key, .. } => {
+                self.batch.unlink(id, key);
+            }
+            Invalidation::LookUp { .. } => unreachable!("lookups are kept apart from keys"),
+        }
+        self.publish(id, key);
+    }
+
+    /// Overwrites the key, unless it has changed since it was `seen`.
+    pub fn overwrite(&mut self, id: RuleId, key: &[u8], seen: &Seen, value: &[u8]) {
+        self.batch.refresh(id, key, seen, value, self.context.settings.rules[id].ttl);
+        self.publish(id, key);
+    }
+
+    /// Keeps a running `unstale warm` from storing a row that it read before the change.
+    #[inline]
+    pub fn revoke_guard(&mut self, id: RuleId, key: &[u8]) {
+        if self.context.settings.rules[id].warm.is_some() {
+            self.batch.revoke_guard(id, key);
+        }
+    }
+
+    /// Deletes one of the daemon's own keys, on the rule's behalf.
+    pub fn delete_own_key(&mut self, id: RuleId, key: &[u8]) {
+        self.batch.unlink(id, key);
+    }
+
+    /// Tells the rule's subscribers, if it has any.
+    #[inline]
+    pub fn publish(&mut self, id: RuleId, key: &[u8]) {
+        if let Some(channel) = &self.context.settings.rules[id].publish {
+            self.batch.publish(id, channel, key);
+        }
+    }
+
+    pub async fn send(self, refused: &mut Refusals) -> Result<()> {
+        if self.context.settings.dry_run {
+            return Ok(());
+        }
+        for Refused { rule, code, request } in self.batch.send().await? {
+            refused.entry(rule).or_insert_with(|| Refusal { code, command: request.to_command() });
+        }
+        Ok(())
+    }
+}
+
+/// Sends the exact keys of one of the engine's batches.
+pub async fn exact(context: &Context, batch: &engine::Batch) -> Result<Refusals> {
+    let is_second = matches!(batch.pass, Pass::Second(_));
+    let mut deletes = Deletes::new(context);
+    for list in batch.works.iter().map(|work| &work.keys).chain([&batch.refreshes_to_delete]) {
+        list.each(|id, invalidation| match invalidation {
+            // One reset is enough: the rebuilt filter has every row, and readers never write a filter.
+            Invalidation::ResetFilter { .. } if is_second => {}
+            _ => deletes.add(id, invalidation),
+        });
+    }
+    let mut refused = Refusals::new();
+    deletes.send(&mut refused).await?;
+
+    let counters = &context.counters;
+    let counter = if is_second { &counters.second_deletes } else { &counters.first_deletes };
+    counter.inc_by(batch.works.iter().map(|work| work.count() as u64).sum());
+    for read_at in &batch.read_at {
+        counters.invalidation_seconds.observe(read_at.elapsed().as_secs_f64());
+    }
+    Ok(refused)
+}
+
+/// Sends `list` at the rate that `UNSTALE_SWEEP_RATE` and MySQL's load allow.
+pub async fn paced(
+    context: &Context,
+    speed: Speed,
+    mut list: &[(RuleId, Invalidation<'_>)],
+    refused: &mut Refusals,
+) -> Result<()> {
+    while !list.is_empty() {
+        let (admitted, rest) = list.split_at(context.throttle.admit(speed, list.len()).await);
+        let mut deletes = Deletes::new(context);
+        for (id, invalidation) in admitted {
+            deletes.add(*id, *invalidation);
+        }
+        deletes.send(refused).await?;
+        context.counters.swept_keys.inc_by(admitted.len() as u64);
+        list = rest;
+    }
+    Ok(())
+}

@@ -1,0 +1,63 @@
+//! Carries out what the engine asks of Redis: exact deletes, and the jobs that need a SCAN or a query. This is the only
+//! code that uses both servers. It decides nothing about when, and reports what it could not do.
+
+mod bloom;
+pub mod delete;
+pub mod lookup;
+mod queries;
+pub mod refresh;
+pub mod startup;
+pub mod sweep;
+pub mod validate;
+
+use std::rc::Rc;
+
+pub use queries::{QueryPool, TIME_LIMIT};
+
+use crate::cache::{Cache, ColonSet};
+use crate::config::Settings;
+use crate::counters::Counters;
+use crate::engine::{Job, JobReport};
+use crate::error::Result;
+use crate::rules::KeyShapes;
+
+/// The servers, and the limits on their use that all jobs share. It lasts as long as the connections to Redis.
+pub struct Context {
+    pub settings: Rc<Settings>,
+    pub cache: Cache,
+    pub queries: QueryPool,
+    pub colons: ColonSet,
+    pub counters: Counters,
+    throttle: sweep::Throttle,
+    filters: bloom::Filters,
+}
+
+impl Context {
+    pub fn new(settings: Rc<Settings>, cache: Cache, counters: Counters) -> Self {
+        Self {
+            queries: QueryPool::new(settings.mysql.clone(), counters.clone()),
+            colons: ColonSet::new(&settings.name),
+            throttle: sweep::Throttle::new(settings.clone()),
+            filters: bloom::Filters::default(),
+            settings,
+            cache,
+            counters,
+        }
+    }
+}
+
+/// `name` is the one under which the daemon runs. An error means that Redis is lost.
+pub async fn run(context: &Context, name: &str, job: Job, shapes: &KeyShapes) -> Result<JobReport> {
+    let mut report = JobReport::default();
+    match job {
+        Job::Sweep(sweeps) => drop(sweep::run(context, &sweeps, shapes, &mut report, |_, _| {}).await?),
+        Job::ReviewSpared(rules) => sweep::review_spared(context, rules, shapes, &mut report).await?,
+        Job::LookUp { rule, rows, has_overflowed } => {
+            lookup::run(context, rule, &rows, has_overflowed, &mut report).await?
+        }
+        Job::Refresh { rule, keys, since } => refresh::run(context, rule, &keys, since, &mut report).await?,
+        Job::KeepFilter { .. } if context.settings.dry_run => {}
+        Job::KeepFilter { rule, is_caught_up } => bloom::keep(context, name, rule, is_caught_up, &mut report).await?,
+    }
+    Ok(report)
+}

@@ -1,0 +1,145 @@
+//! Asks MySQL about keys that a cascade may have reached, so that those which it has not touched can stay.
+
+use foldhash::HashSet;
+
+use crate::error::Result;
+use crate::jobs::QueryPool;
+use crate::model::{Value, pack, unpack};
+use crate::mysql::results;
+use crate::plan::{Binding, Bounds, Fate, Scope, Spare};
+use crate::rules::{Pattern, Placeholder, Rule};
+use crate::sql::quote_name;
+
+const KEYS_PER_QUERY: usize = 500;
+
+/// A key, and its part for each placeholder.
+pub type CutKey = (Vec<u8>, Vec<Vec<u8>>);
+
+pub struct CascadeChecker<'a> {
+    scope: &'a Scope,
+    bounds: &'a Bounds,
+    rule: &'a Rule,
+    /// The bounds with their collated parts weighed.
+    weighed: Option<HashSet<Vec<u8>>>,
+    /// Keys that only MySQL can decide on.
+    pub doubtful: Vec<CutKey>,
+}
+
+impl<'a> CascadeChecker<'a> {
+    pub fn new(scope: &'a Scope, bounds: &'a Bounds, rule: &'a Rule) -> Self {
+        Self { scope, bounds, rule, weighed: None, doubtful: Vec::new() }
+    }
+
+    /// Asks about doubtful keys, if there are enough or this is the end. Returns those that are to be deleted.
+    pub async fn resolve(&mut self, pattern: &Pattern, queries: &QueryPool, is_end: bool) -> Vec<Vec<u8>> {
+        let mut caught = Vec::new();
+        while self.doubtful.len() >= if is_end { 1 } else { KEYS_PER_QUERY } {
+            let mut keys = self.doubtful.split_off(self.doubtful.len().saturating_sub(KEYS_PER_QUERY));
+            let began = tokio::time::Instant::now();
+            if let Err(error) = self.drop_untouched(&mut keys, pattern, queries).await {
+                tracing::debug!(rule = %self.rule, "{error}; the keys in doubt are deleted");
+            }
+            caught.extend(keys.into_iter().map(|(key, _)| key));
+            // It keeps one connection busy for at most a quarter of the time.
+            if !is_end {
+                tokio::time::sleep(3 * began.elapsed()).await;
+            }
+        }
+        caught
+    }
+
+    async fn drop_untouched(&mut self, keys: &mut Vec<CutKey>, pattern: &Pattern, queries: &QueryPool) -> Result<()> {
+        if self.scope.is_collated() {
+            if self.weighed.is_none() {
+                let weights = self.weigh(self.bounds.parts.iter().cloned().collect(), queries).await?;
+                self.weighed = Some(weights.into_iter().collect());
+            }
+            let bound = keys.iter().map(|(_, parts)| bound_parts(self.scope, parts)).collect();
+            let mut weights = self.weigh(bound, queries).await?.into_iter();
+            keys.retain(|_| match (weights.next(), &self.weighed) {
+                (Some(weight), Some(wanted)) => wanted.contains(&weight),
+                _ => true,
+            });
+        }
+        if let Some(spare) = &self.scope.spare {
+            let untouched = self.untouched_rows(spare, keys, pattern, queries).await?;
+            keys.retain(|(_, parts)| !untouched.contains(parts));
+        }
+        Ok(())
+    }
+
+    /// Replaces each collated part by bytes that are equal where its collation calls the texts equal.
+    async fn weigh(&self, packed: Vec<Vec<u8>>, queries: &QueryPool) -> Result<Vec<Vec<u8>>> {
+        let mut rows: Vec<Vec<Vec<u8>>> = packed.iter().map(|packed| unpack(packed).map(Vec::from).collect()).collect();
+        for (index, binding) in self.scope.bindings.iter().filter(|binding| **binding != Binding::Free).enumerate() {
+            let Binding::Collated(collation) = binding else { continue };
+            let texts: Vec<_> = rows.iter().map(|row| &row[index][..]).collect();
+            let weights = queries.run("spare", async |mysql| results::weigh(mysql, collation, &texts).await).await?;
+            for (row, weight) in rows.iter_mut().zip(weights) {
+                row[index] = weight;
+            }
+        }
+        Ok(rows.iter().map(pack_all).collect())
+    }
+
+    /// The key parts of those rows that exist and show no trace of the cascade. They are rendered from what MySQL
+    /// returns, so a row that only its loose comparisons find keeps no key.
+    async fn untouched_rows(
+        &self,
+        Spare { table, fate }: &Spare,
+        keys: &[CutKey],
+        pattern: &Pattern,
+        queries: &QueryPool,
+    ) -> Result<HashSet<Vec<Vec<u8>>>> {
+        let Rule { key: template, when, .. } = self.rule;
+        let columns: Vec<_> = template.placeholders.iter().enumerate().filter(|(_, it)| it.is_column()).collect();
+        let value = |parts: &[Vec<u8>], &(index, placeholder): &(usize, &Placeholder)| {
+            let typed = if pattern.is_integer(index) { Value::integer } else { Value::text };
+            placeholder.recover(&parts[index]).map_or(Value::NULL, typed)
+        };
+        let mut parameters: Vec<_> =
+            keys.iter().flat_map(|(_, parts)| columns.iter().map(|column| value(parts, column))).collect();
+        if parameters.is_empty() {
+            return Ok(HashSet::default());
+        }
+        let question_marks = |count| vec!["?"; count].join(",");
+        let key_columns = columns.iter().map(|(_, it)| quote_name(&it.name)).collect::<Vec<_>>().join(",");
+        let rows = vec![format!("({})", question_marks(columns.len())); keys.len()].join(",");
+        let shows_no_trace = match fate {
+            Fate::Deleted => "TRUE".into(),
+            Fate::Nulled(column) => format!("{} IS NOT NULL", quote_name(column)),
+            Fate::Moved(column) => {
+                format!("{} NOT IN ({})", quote_name(column), question_marks(self.bounds.moves.len()))
+            }
+        };
+        parameters.extend(self.bounds.moves.iter().cloned());
+        let tail = format!("WHERE ({key_columns}) IN ({rows}) AND {shows_no_trace}");
+        let mut names = template.names();
+        names.extend(when.iter().map(|when| when.column.as_str()));
+        let select =
+            async |mysql: &mut _| results::select_from(mysql, table, &names, &tail, &parameters).await?.all().await;
+        let mut untouched = HashSet::default();
+        for row in queries.run("spare", select).await? {
+            let (of_key, of_when) = row.split_at(template.placeholders.len());
+            // A row outside `when` may have been put there since, in place of one that was deleted, and nothing reacted.
+            if when.iter().zip(of_when).all(|(when, value)| when.holds(value)) {
+                untouched
+                    .insert(template.placeholders.iter().zip(of_key).map(|(it, value)| it.rendered(value)).collect());
+            }
+        }
+        Ok(untouched)
+    }
+}
+
+/// The bound ones of a key's parts, packed as in [`Bounds`].
+pub fn bound_parts(scope: &Scope, parts: &[impl AsRef<[u8]>]) -> Vec<u8> {
+    pack_all(scope.bindings.iter().zip(parts).filter(|(binding, _)| **binding != Binding::Free).map(|(_, part)| part))
+}
+
+fn pack_all(parts: impl IntoIterator<Item: AsRef<[u8]>>) -> Vec<u8> {
+    let mut packed = Vec::new();
+    for part in parts {
+        pack(&mut packed, |out| out.extend_from_slice(part.as_ref()));
+    }
+    packed
+}

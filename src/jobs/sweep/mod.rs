@@ -1,0 +1,136 @@
+//! One pass of some sweeps: a single SCAN of every node for all of them, and paced deletes.
+
+mod cascade_check;
+mod filter;
+mod search;
+mod throttle;
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+pub use search::Search;
+pub(super) use throttle::Throttle;
+
+use super::Context;
+use super::delete::{self, Deletes};
+use crate::cache::{KeyType, Scan, topology, values};
+use crate::engine::{JobReport, Refusal};
+use crate::error::{Error, Result};
+use crate::model::Topology;
+use crate::plan::{Speed, Sweeps};
+use crate::rules::{KeyShapes, RuleId};
+
+/// Returns how many keys it deleted. `progress` is told how many it has looked at and deleted so far.
+pub async fn run(
+    context: &Context,
+    sweeps: &Sweeps,
+    shapes: &KeyShapes,
+    report: &mut JobReport,
+    progress: impl Fn(u64, u64),
+) -> Result<u64> {
+    let began = Instant::now();
+    let before = topology::review_slots(&context.cache).await?;
+    let deleted = match scan_and_delete(context, sweeps, shapes, report, progress).await {
+        Err(Error::Settings(_)) => {
+            let refusal = Refusal { code: "SCAN".into(), command: Scan::smallest_step().to_command() };
+            report.refused.extend(sweeps.rules().map(|rule| (rule, refusal.clone())));
+            0
+        }
+        result => result?,
+    };
+    match (before, topology::review_slots(&context.cache).await?) {
+        (Topology::Same(before), Topology::Same(after)) if after.are_as_at(before) => {}
+        _ => report.missed.merge(sweeps, |_| true),
+    }
+    tracing::debug!(
+        sweeps = sweeps.len(),
+        deleted,
+        seconds = began.elapsed().as_secs_f64(),
+        "a pass of a sweep is done"
+    );
+    Ok(deleted)
+}
+
+async fn scan_and_delete(
+    context: &Context,
+    sweeps: &Sweeps,
+    shapes: &KeyShapes,
+    report: &mut JobReport,
+    progress: impl Fn(u64, u64),
+) -> Result<u64> {
+    let rules = &context.settings.rules;
+    let ids: BTreeSet<_> = sweeps.rules().collect();
+    if let Some(warmed) = ids.iter().find(|id| rules[**id].warm.is_some() && !context.settings.dry_run) {
+        revoke_all_guards(context, *warmed, report).await?;
+    }
+    // Sweeps of different speeds are in different queues.
+    let speed = sweeps.iter().next().map_or(Speed::Full, |(scope, _)| scope.speed);
+    let asks_mysql = sweeps.iter().any(|(scope, _)| scope.asks_mysql());
+    let mut search = Search::begin(&context.settings, &context.cache, &context.colons, sweeps, shapes).await?;
+    let mut deleted = 0;
+    let mut is_finished = false;
+    while !is_finished {
+        match search.next_keys().await? {
+            Some(keys) => search.offer(&keys).await?,
+            None => is_finished = true,
+        }
+        if asks_mysql {
+            search.filter.resolve(&context.queries, is_finished).await;
+        }
+        deleted += delete_caught(context, &mut search, speed, report).await?;
+        progress(search.looked_at(), deleted);
+    }
+    // A subscriber may hold keys that Redis does not, so it is told their pattern too.
+    let mut deletes = Deletes::new(context);
+    for id in ids {
+        deletes.publish(id, rules[id].key.glob().as_bytes());
+    }
+    deletes.send(&mut report.refused).await?;
+    Ok(deleted)
+}
+
+async fn delete_caught(
+    context: &Context,
+    search: &mut Search<'_>,
+    speed: Speed,
+    report: &mut JobReport,
+) -> Result<u64> {
+    report.spared.extend(search.filter.spared.drain(..).map(|(id, _)| id));
+    let caught = std::mem::take(&mut search.filter.caught);
+    let list: Vec<_> = caught.iter().map(|(id, key)| (*id, context.settings.rules[*id].kind.for_key(key))).collect();
+    delete::paced(context, speed, &list, &mut report.refused).await?;
+    Ok(list.len() as u64)
+}
+
+/// Keeps a running `unstale warm` from storing, behind the scan, rows that it read before the change.
+async fn revoke_all_guards(context: &Context, rule: RuleId, report: &mut JobReport) -> Result<()> {
+    let mut scan = Scan::new(&context.cache, values::guards_glob(&context.cache));
+    while let Some(guards) = scan.next().await? {
+        let mut deletes = Deletes::new(context);
+        for guard in &guards {
+            deletes.delete_own_key(rule, guard);
+        }
+        deletes.send(&mut report.refused).await?;
+    }
+    Ok(())
+}
+
+/// For rules whose sweep once spared a key: deletes the lists and the like that are now known to be cache, and clears
+/// the rules that fit no other.
+pub(super) async fn review_spared(
+    context: &Context,
+    ids: BTreeSet<RuleId>,
+    shapes: &KeyShapes,
+    report: &mut JobReport,
+) -> Result<()> {
+    let sweeps = Sweeps::of_all_keys(&context.settings.rules, ids.iter().copied());
+    let mut search = Search::begin(&context.settings, &context.cache, &context.colons, &sweeps, shapes).await?;
+    while let Some(keys) = search.next_keys().await? {
+        search.offer_by_type(&keys, |key_type| key_type != KeyType::Ordinary).await?;
+        delete_caught(context, &mut search, Speed::Full, report).await?;
+    }
+    if context.cache.is_whole() {
+        report.no_longer_spared = &ids - &report.spared;
+    }
+    Ok(())
+}

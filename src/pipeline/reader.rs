@@ -1,0 +1,315 @@
+//! The task that reads the binlog through the planner, across any number of MySQL's outages.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::watch;
+use tokio::time::{sleep, sleep_until};
+
+use super::stream::Stream;
+use super::table_check::TableCheck;
+use super::tasks::Inputs;
+use crate::counters::RowCounters;
+use crate::engine::{Input, Join, Read, ReaderProgress, Rejoined, StartSweeps, Started, StreamRequest};
+use crate::error::{Error, MOST_PROBLEMS_SHOWN, Result};
+use crate::jobs::Context;
+use crate::model::{LogEnd, Point, TableName};
+use crate::mysql::binlog::{Binlog, Cursor, Event};
+use crate::mysql::schema::{BlindSpot, Tables};
+use crate::mysql::{Connection, server, unlogged};
+use crate::plan::{Planner, Reason, RuleFit};
+use crate::retry::{Backoff, TIMEOUT};
+use crate::rules::KeyShapes;
+
+/// After being refused this often at one place in the log, the reader gives that part up and sweeps.
+const MOST_REFUSALS: u32 = 3;
+/// In a backlog more is on its way, and larger batches cost both servers less.
+const BACKLOG_BATCH: Duration = Duration::from_millis(5);
+
+/// All that passes between the reader and the engine.
+pub struct EngineLink {
+    pub inputs: Inputs,
+    pub read_more: UnboundedReceiver<()>,
+    pub log_ends: watch::Receiver<Option<LogEnd>>,
+}
+
+pub struct Reader {
+    context: Rc<Context>,
+    link: EngineLink,
+    /// For the schema.
+    mysql: Connection,
+    cursor: Cursor,
+    planner: Planner,
+    fit: RuleFit,
+    table_check: TableCheck,
+    /// The end of the log on connecting. What lies before it is backlog.
+    first_log_end: Point,
+    log_end: LogEnd,
+    /// When the schema was last read, until the reader has passed all DDL that it shows.
+    schema_read_at: Option<Instant>,
+    sent_at: Instant,
+    rows: RowCounters,
+}
+
+impl Reader {
+    pub fn new(
+        context: Rc<Context>,
+        link: EngineLink,
+        mysql: Connection,
+        cursor: Cursor,
+        planner: Planner,
+        fit: RuleFit,
+        log_end: LogEnd,
+    ) -> Self {
+        Self {
+            rows: context.counters.rows(&context.settings.rules),
+            context,
+            link,
+            mysql,
+            cursor,
+            table_check: TableCheck::new(&planner),
+            planner,
+            fit,
+            first_log_end: log_end.point.clone(),
+            log_end,
+            schema_read_at: Some(Instant::now()),
+            sent_at: Instant::now(),
+        }
+    }
+
+    pub fn announce_start(&self, shapes: KeyShapes, sweeps: StartSweeps) {
+        let signatures = self.planner.known.signatures.clone();
+        let started = Started { position: self.position(), fit: self.fit.clone(), shapes, signatures, sweeps };
+        self.link.inputs.send(Input::Started(started.into()));
+    }
+
+    fn position(&self) -> ReaderProgress {
+        let boundary = self.cursor.boundary();
+        let is_backlog = !boundary.reaches(&self.first_log_end) && self.cursor.seconds > 0;
+        ReaderProgress {
+            commits: self.cursor.commits(),
+            boundary,
+            resume_at: self.cursor.position(),
+            log_end: self.log_end.point.clone(),
+            log_end_asked: self.log_end.asked,
+            backlog_since: if is_backlog { self.mysql.server.moment(self.cursor.seconds) } else { None },
+        }
+    }
+
+    pub async fn run(mut self, mut binlog: Binlog) -> Infallible {
+        let mut backoff = Backoff::default();
+        let mut failed_at = self.cursor.boundary();
+        let mut refusals = 0;
+        loop {
+            let connected_at = Instant::now();
+            let Err(mut error) = self.read(binlog).await;
+            self.link.inputs.send(Input::StreamFailed(error.clone()));
+            self.send_work().await;
+            if connected_at.elapsed() > TIMEOUT {
+                backoff.reset();
+            }
+            if failed_at != self.cursor.boundary() {
+                failed_at = self.cursor.boundary();
+                refusals = 0;
+            }
+            refusals += u32::from(error.is_lasting_refusal());
+            binlog = loop {
+                sleep_until(backoff.after(&error, Instant::now()).into()).await;
+                match self.reconnect(refusals >= MOST_REFUSALS).await {
+                    Ok(binlog) => break binlog,
+                    Err(next) => error = next,
+                }
+                self.link.inputs.send(Input::StreamFailed(error.clone()));
+            };
+        }
+    }
+
+    async fn reconnect(&mut self, gives_up: bool) -> Result<Binlog> {
+        let settings = self.context.settings.clone();
+        self.mysql = Connection::open(&settings.mysql).await?;
+        unlogged::demand_binlog_files(&mut self.mysql).await?;
+        let log_end = server::log_end(&mut self.mysql).await?;
+        let request = if gives_up {
+            StreamRequest::at_end(&log_end, Join::Gap(Reason::LostLog))
+        } else {
+            let seen = self.cursor.commits().gtids;
+            StreamRequest::going_on(&self.cursor.position(), &seen, &log_end, settings.lossless_failover)
+        };
+        // The cursor also has a count of the transactions read, which the proof of visibility goes on from.
+        let cursor = if request.join == Join::SameLog { self.cursor.clone() } else { Cursor::at(request.position) };
+        let Stream { binlog, cursor, join } = Stream::open_at(&settings, cursor, request.join, &log_end).await?;
+        if join != Join::SameLog {
+            let tables = self.planner.schema.read_all(&mut self.mysql, &settings.rules).await?;
+            self.update_schema(tables);
+            self.planner.trust_schema();
+        }
+        self.table_check = TableCheck::RestingUntil(Instant::now());
+        self.cursor = cursor;
+        self.first_log_end = log_end.point.clone();
+        self.log_end = log_end;
+        self.planner.resume(self.mysql.server.mariadb);
+        self.context.queries.server.replace(Some(self.mysql.server.clone()));
+        let rejoined = Rejoined { join, position: self.position(), signatures: self.planner.known.signatures.clone() };
+        self.link.inputs.send(Input::Rejoined(rejoined.into()));
+        Ok(binlog)
+    }
+
+    async fn read(&mut self, mut binlog: Binlog) -> Result<Infallible> {
+        let mut silence = std::pin::pin!(sleep(TIMEOUT));
+        loop {
+            self.plan_events(&mut binlog).await?;
+            if self.sent_at.elapsed() >= BACKLOG_BATCH || self.cursor.boundary().reaches(&self.log_end.point) {
+                self.send_work().await;
+            }
+            silence.as_mut().reset((Instant::now() + TIMEOUT).into());
+            loop {
+                tokio::select! {
+                    biased;
+                    Ok(()) = self.link.log_ends.changed() => self.take_log_end().await?,
+                    filled = binlog.fill() => break filled?,
+                    () = &mut silence => return Err(Error::mysql("the binlog stream has gone silent")),
+                }
+            }
+        }
+    }
+
+    /// Plans all events that have arrived.
+    async fn plan_events(&mut self, binlog: &mut Binlog) -> Result<()> {
+        while let Some(event) = binlog.next(&mut self.cursor)? {
+            match event {
+                Event::Quiet => continue,
+                Event::TableMap { id, body } => {
+                    // The schema may have been changed outside the log.
+                    if let Some(in_doubt) = self.planner.table_map(id, body) {
+                        self.reload(Some(&in_doubt)).await?;
+                        self.table_check.hurry();
+                    }
+                    continue;
+                }
+                Event::Rows(rows) => {
+                    if let Some((rule, count)) = self.planner.rows(&rows) {
+                        self.rows.count(rule, rows.op, count);
+                    }
+                }
+                Event::Statement(statement, ran) => {
+                    if let Some(change) = self.planner.consider(statement, &self.context.settings.ignore_statements_on)
+                    {
+                        self.reload(if change.is_total { None } else { Some(&change.reload) }).await?;
+                        self.planner.conclude(change, &ran);
+                    }
+                }
+                Event::ServerStart => self.planner.server_start(),
+                Event::Xa(step) => self.planner.xa(step),
+                Event::Unknown(kind) => {
+                    tracing::warn!(kind, position = %self.cursor.boundary(), "an event is not understood");
+                    self.planner.sweep_all(Reason::UnknownEvent);
+                }
+            }
+            if self.planner.work.is_full() {
+                self.send_work().await;
+            }
+        }
+        if self.cursor.is_at_boundary() {
+            self.planner.tidy();
+        }
+        Ok(())
+    }
+
+    /// Hands the planned work to the engine, and waits until that has room for more.
+    async fn send_work(&mut self) {
+        let mut work = std::mem::take(&mut self.planner.work);
+        self.context.colons.remember(&self.context.settings.rules, std::mem::take(&mut work.colons));
+        self.cursor.learn(&self.log_end);
+        self.sent_at = Instant::now();
+        let read = Read { work, position: self.position(), signatures: self.planner.known.signatures.clone() };
+        self.link.inputs.send(Input::Read(read.into()));
+        self.link.read_more.recv().await;
+        // In a backlog the socket never runs dry, and the other sockets need their turn.
+        tokio::task::yield_now().await;
+    }
+
+    async fn take_log_end(&mut self) -> Result<()> {
+        let latest = self.link.log_ends.borrow_and_update().clone();
+        let Some(log_end) = latest.filter(|latest| latest.asked >= self.log_end.asked) else { return Ok(()) };
+        if !log_end.point.reaches(&self.log_end.point) {
+            return Err(Error::mysql("the log at the address is no longer the one being read"));
+        }
+        self.log_end = log_end;
+        self.send_work().await;
+        if self.schema_read_at.is_some_and(|at| at < self.log_end.asked)
+            && self.cursor.boundary().reaches(&self.log_end.point)
+        {
+            self.schema_read_at = None;
+            self.fit = RuleFit::of(&self.context.settings.rules, &self.planner.schema);
+            self.link.inputs.send(Input::SchemaSettled(self.fit.shapes.clone()));
+        }
+        self.check_tables().await
+    }
+
+    /// Sweeps the tables that have changed outside the log.
+    async fn check_tables(&mut self) -> Result<()> {
+        let read = self.cursor.boundary();
+        let Some(result) = self.table_check.poll(&self.context.settings, &mut self.planner, &read) else {
+            return Ok(());
+        };
+        self.context.counters.count_query("tables", &result);
+        let observation = match result {
+            Ok(observation) => observation,
+            Err(error) => {
+                tracing::warn!("{error}; could not look for unlogged DDL");
+                return Ok(());
+            }
+        };
+        let changed = self.planner.known.unexplained(&observation, &self.planner.schema);
+        let unreadable =
+            self.planner.schema.tables().filter(|(_, it)| matches!(it.blind_spot, Some(BlindSpot::Unreadable(_))));
+        let outdated: BTreeSet<_> = unreadable.map(|(name, _)| name).chain(&changed).cloned().collect();
+        if !outdated.is_empty() {
+            self.reload(Some(&outdated)).await?;
+            let (rules, sweeps) = self.planner.sweeps_for_unlogged_ddl(&changed);
+            if let Some(table) = changed.first().filter(|_| !rules.is_empty()) {
+                tracing::warn!(%table, tables = changed.len(), "a table has changed outside the binlog");
+            }
+            self.link.inputs.send(Input::UnloggedDdl { rules, sweeps: sweeps.into() });
+        }
+        self.planner.known.accept(observation, &changed, &self.planner.schema);
+        Ok(())
+    }
+
+    /// Reads these tables again, or all.
+    async fn reload(&mut self, names: Option<&BTreeSet<TableName>>) -> Result<()> {
+        // Earlier commits need not wait for it.
+        self.send_work().await;
+        let tables = match names {
+            Some(names) => self.planner.schema.read_settled(&mut self.mysql, names).await?,
+            None => self.planner.schema.read_all(&mut self.mysql, &self.context.settings.rules).await?,
+        };
+        self.update_schema(tables);
+        Ok(())
+    }
+
+    fn update_schema(&mut self, tables: Tables) {
+        let names: Vec<_> = tables.keys().cloned().collect();
+        self.planner.update(tables);
+        let rules = &self.context.settings.rules;
+        let schema = &self.planner.schema;
+        let were_incomplete = self.fit.incomplete();
+        let were_blind = self.fit.blind();
+        for name in schema.with_descendants(names) {
+            self.fit.update(&name, rules, schema);
+            if let Some((table, blind_spot)) = schema.blind_spot(&name)
+                && rules.on(&name, schema.case).iter().any(|id| !were_blind.contains(id))
+            {
+                tracing::error!("keys of {name} can go stale, since {table} {blind_spot}");
+            }
+        }
+        for id in self.fit.incomplete().difference(&were_incomplete).take(MOST_PROBLEMS_SHOWN) {
+            tracing::warn!(rule = %rules[*id], "a rule has lost its table or a column, and now sweeps where it cannot tell a key");
+        }
+        self.schema_read_at = Some(Instant::now());
+        self.link.inputs.send(Input::SchemaRead(self.fit.clone()));
+    }
+}
