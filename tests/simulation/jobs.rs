@@ -1,0 +1,81 @@
+//! Stands in for `jobs`. A job deletes one key at a time, so that anything can happen in the middle of it.
+
+use std::collections::BTreeSet;
+
+use unstale::engine::{Batch, Input, Job, JobReport, Pass, Queue, Refusals};
+use unstale::model::Slots;
+use unstale::plan::{Reason, Speed, Sweeps, Work};
+
+use crate::daemon::Task;
+use crate::invariants;
+use crate::reader::transaction_of;
+use crate::world::{Key, RULES, World};
+
+pub fn delete(world: &mut World, task: Task, batch: Batch) {
+    let mut keys = Vec::new();
+    for list in batch.works.iter().map(|work| &work.keys).chain([&batch.refreshes_to_delete]) {
+        list.each(|rule, invalidation| match transaction_of(invalidation.key()) {
+            Some(transaction) => invariants::delete_is_not_early(world, transaction, batch.pass),
+            None => keys.push(Key { rule, row: invalidation.key()[0] }),
+        });
+    }
+    if batch.pass == Pass::Unproven {
+        world.seen.insert("a delete without proof");
+    }
+    task.on_redis(world, move |world| {
+        let mut refused = Refusals::new();
+        let lacks_shard = task.connection(world).lacks_shard;
+        for key in keys {
+            world.redis.delete(key, lacks_shard, &mut refused, world.now);
+        }
+        task.answer(world, Input::Deleted { pass: batch.pass, refused });
+    });
+}
+
+struct Running {
+    queue: Queue,
+    keys: Vec<Key>,
+    /// For a sweep, the slots when it began.
+    sweep: Option<(Sweeps, Slots)>,
+    report: JobReport,
+}
+
+pub fn run(world: &mut World, task: Task, queue: Queue, job: Job) {
+    let mut running = Running { queue, keys: Vec::new(), sweep: None, report: JobReport::default() };
+    match job {
+        Job::Sweep(sweeps) => {
+            running.keys = sweeps.rules().collect::<BTreeSet<_>>().into_iter().flat_map(Key::all_of).collect();
+            running.sweep = Some((sweeps, world.redis.slots(world.now)));
+        }
+        Job::LookUp { rule, .. } if world.one_in(10) => {
+            world.seen.insert("a lookup that gave way to a sweep");
+            running.report.follow_up = Work::sweeping(&RULES, [rule], Speed::Full, Reason::Lookup);
+        }
+        Job::LookUp { rule, rows, .. } => {
+            running.keys = rows.iter().map(|(row, _)| Key { rule, row: row[0] }).collect()
+        }
+        Job::Refresh { rule, keys, .. } => {
+            running.keys = keys.iter().map(|(key, _)| Key { rule, row: key[0] }).collect()
+        }
+        Job::KeepFilter { .. } | Job::ReviewSpared(_) => unreachable!("no rule has a filter, and no key is spared"),
+    }
+    go_on(world, task, running);
+}
+
+fn go_on(world: &mut World, task: Task, mut running: Running) {
+    task.on_redis(world, move |world| {
+        let slots = world.redis.slots(world.now);
+        let Some(key) = running.keys.pop() else {
+            if let Some((sweeps, _)) = running.sweep.filter(|(_, before)| !slots.are_as_at(*before)) {
+                running.report.missed = sweeps;
+            }
+            return task.answer(world, Input::JobDone { queue: running.queue, report: running.report.into() });
+        };
+        let escapes_scan = running.sweep.is_some() && slots == Slots::Moving;
+        if !escapes_scan {
+            let lacks_shard = task.connection(world).lacks_shard;
+            world.redis.delete(key, lacks_shard, &mut running.report.refused, world.now);
+        }
+        go_on(world, task, running);
+    });
+}
