@@ -1,10 +1,11 @@
 //! MySQL servers: private ones that a test may break, and a pool of those that tests leave as they found them.
 
 use std::ops::Deref;
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Mutex;
 
-use super::{Database, Flavour, PASSWORD, Process};
+use super::{Database, Flavour, PASSWORD, Process, knob};
 
 pub struct MySql {
     pub process: Process,
@@ -77,6 +78,27 @@ impl MySql {
         let database = self.database;
         self.process.wait_until(|| database.try_session().map(drop).map_err(|error| error.to_string()));
     }
+
+    /// Copies the binlog to the folder that `TEST_KEEP_BINLOGS` names, if any. `scripts/fuzz` cuts its seeds from there.
+    fn keep_binlog(&self) {
+        let Some(folder) = knob::<PathBuf>("TEST_KEEP_BINLOGS") else { return };
+        for entry in std::fs::read_dir(self.process.dir.path().join("data")).unwrap() {
+            let entry = entry.unwrap();
+            let name = entry.file_name().into_string().unwrap();
+            if name.starts_with("binlog.") && name != "binlog.index" {
+                std::fs::copy(entry.path(), folder.join(format!("{}-{}-{name}", self.flavour.name(), self.port)))
+                    .unwrap();
+            }
+        }
+    }
+}
+
+impl Drop for MySql {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.keep_binlog();
+        }
+    }
 }
 
 impl Deref for MySql {
@@ -103,6 +125,8 @@ impl Deref for Shared {
 impl Drop for Shared {
     fn drop(&mut self) {
         if !std::thread::panicking() {
+            // The pool is never dropped.
+            self.keep_binlog();
             POOL.lock().unwrap().extend(self.0.take());
         }
     }
