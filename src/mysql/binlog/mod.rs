@@ -28,7 +28,7 @@ pub(super) use spelling::Clock;
 pub use spelling::Speller;
 pub use table_map::{Field, Layout, TableMap};
 
-use super::connection::{Packet, within};
+use super::connection::{Packet, Socket, within};
 use super::{Connection, Endpoint};
 use crate::error::{Error, Result};
 use crate::model::GtidSet;
@@ -52,6 +52,12 @@ pub struct Binlog {
 }
 
 impl Binlog {
+    /// Reads a log that has been asked for already.
+    pub fn new(socket: Socket) -> Self {
+        let packets = Packets::new(socket);
+        Self { packets, has_checksums: false, started: false, payload: Payload::default(), compressed: None }
+    }
+
     /// Asks for the log after `gtids`, or else from the cursor's last boundary.
     pub async fn open(
         endpoint: &Endpoint,
@@ -82,9 +88,7 @@ impl Binlog {
         let mut socket = connection.into_socket().await?;
         within(TIMEOUT, command.write(&mut socket).map_err(Error::mysql)).await?;
 
-        let packets = Packets::new(socket);
-        let mut binlog =
-            Self { packets, has_checksums: false, started: false, payload: Payload::default(), compressed: None };
+        let mut binlog = Self::new(socket);
         while !binlog.started {
             if binlog.next(cursor).map_err(|error| endpoint.explain(error, "REPLICATION SLAVE"))?.is_none() {
                 within(TIMEOUT, binlog.fill()).await?;
