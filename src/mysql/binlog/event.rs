@@ -11,7 +11,7 @@ use mysql_common::io::ParseBuf;
 
 use super::cursor::{Cursor, Group};
 use super::event_type::*;
-use super::{Op, Rows, little_endian};
+use super::{Op, Rows, little_endian, non_negative};
 use crate::model::{Gtid, big_endian};
 use crate::mysql::statement::Statement;
 use crate::sql::{Dialect, Encoding, Lexer, Token};
@@ -89,7 +89,7 @@ fn try_read<'a>(event: &'a [u8], cursor: &mut Cursor) -> Option<Event<'a>> {
         ANONYMOUS_GTID => cursor.begin(None, Group::Announced, seconds),
         GTID => {
             let source = (u128::from_be_bytes(*body.get(1..)?.first_chunk()?), String::new());
-            cursor.begin(Some(Gtid::MySql(source, little_endian(body.get(17..25)?))), Group::Announced, seconds);
+            cursor.begin(Some(Gtid::MySql(source, non_negative(body.get(17..25)?)?)), Group::Announced, seconds);
         }
         GTID_TAGGED => cursor.begin(Some(tagged_gtid(body)?), Group::Announced, seconds),
         MARIADB_GTID => {

@@ -142,9 +142,9 @@ impl Binlog {
         }
         let body = &event[HEADER..];
         Ok(Some(match kind {
-            event_type::ROTATE => match body.split_at_checked(8) {
-                Some((offset, file)) => {
-                    cursor.rotate(&String::from_utf8_lossy(file), little_endian(offset));
+            event_type::ROTATE => match body.get(..8).and_then(non_negative) {
+                Some(offset) => {
+                    cursor.rotate(&String::from_utf8_lossy(&body[8..]), offset);
                     Event::Quiet
                 }
                 None => Event::Unknown(kind),
@@ -208,6 +208,13 @@ fn little_endian(bytes: &[u8]) -> u64 {
         [a, b, c, d, e, f, g, h] => u64::from_le_bytes([a, b, c, d, e, f, g, h]),
         _ => bytes.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte)),
     }
+}
+
+/// For a transaction's number and a file's offset, which are signed in the server. With the top bit set, one would
+/// overflow when added to, or make a checkpoint that cannot be read back.
+#[inline]
+fn non_negative(bytes: &[u8]) -> Option<u64> {
+    u64::try_from(little_endian(bytes) as i64).ok()
 }
 
 #[cfg(test)]

@@ -10,6 +10,11 @@ fn bytes(most: usize) -> impl Strategy<Value = Vec<u8>> {
     prop::collection::vec(prop_oneof![0..4u8, any::<u8>()], 0..most)
 }
 
+fn cursor() -> Cursor {
+    let point = Point { server: "a".into(), file: "log.1".into(), offset: 4 };
+    Cursor::at(Position { point, created: None, gtids: None })
+}
+
 #[test]
 fn a_flipped_bit_fails_the_checksum() {
     let mut event = vec![7; HEADER];
@@ -33,6 +38,32 @@ fn nothing_inflates_past_the_length_that_it_states_or_that_an_event_can_have() {
     assert_eq!(payload.advance(&endless), None);
 }
 
+#[test]
+fn a_gtid_that_no_checkpoint_could_hold_is_an_unknown_event() {
+    for (number, is_valid) in [(1, true), (i64::MAX as u64, true), (1 << 63, false), (u64::MAX, false)] {
+        let mut event = [&[0; HEADER + 17][..], &number.to_le_bytes()].concat();
+        event[4] = event_type::GTID;
+        let mut cursor = cursor();
+        assert_eq!(matches!(event::read(&event, &mut cursor), Event::Quiet), is_valid, "{number}");
+        let gtids = cursor.commits().gtids;
+        assert_eq!(gtids.to_string().parse(), Ok(gtids));
+    }
+}
+
+#[tokio::test]
+async fn a_rotation_to_an_offset_that_no_file_has_is_an_unknown_event() {
+    let mut event = [&[0; HEADER][..], &u64::MAX.to_le_bytes(), b"log.2"].concat();
+    event[4] = event_type::ROTATE;
+    let packet = [&[event.len() as u8 + 1, 0, 0, 0, 0][..], &event].concat();
+    let mut binlog = Binlog::new(Box::new(std::io::Cursor::new(packet)));
+    let mut cursor = cursor();
+    binlog.fill().await.unwrap();
+    let is_unknown = matches!(binlog.next(&mut cursor), Ok(Some(Event::Unknown(event_type::ROTATE))));
+    // The next event's length is added to the offset.
+    cursor.pass(99, 100);
+    assert!(is_unknown);
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
 
@@ -40,9 +71,7 @@ proptest! {
     fn an_event_is_understood_or_reported_as_its_type(kind in prop_oneof![0..45u8, 160..175u8], body in bytes(60)) {
         let mut event = [&[0; HEADER][..], &body].concat();
         event[4] = kind;
-        let point = Point { server: "a".into(), file: "log.1".into(), offset: 4 };
-        let mut cursor = Cursor::at(Position { point, created: None, gtids: None });
-        match event::read(&event, &mut cursor) {
+        match event::read(&event, &mut cursor()) {
             Event::Unknown(reported) => prop_assert_eq!(reported, kind),
             Event::TableMap { body, .. } => drop(TableMap::parse(body)),
             _ => prop_assert!(![0, 1, 26, 43, 172].contains(&kind)),
