@@ -56,7 +56,7 @@ impl Work {
             return;
         }
         for (placeholder, value) in rule.key.placeholders.iter().zip(of_key) {
-            if value.form == Form::Text && value.bytes.contains(&b':') && placeholder.stops_at_colon() {
+            if placeholder.hides_from_sweeps(value) {
                 self.buffer.clear();
                 placeholder.render(&value.bytes, &mut self.buffer);
                 self.colons.push((id, colon_hash(&rule.fingerprint, &self.buffer)));

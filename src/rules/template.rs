@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::filter::{FILTERS, Filter};
 use crate::error::did_you_mean;
-use crate::model::{DATABASE, TABLE, Value};
+use crate::model::{DATABASE, Form, TABLE, Value};
 use crate::sql::unquote;
 
 /// Above this a template is a mistake, and would make every key that a sweep looks at costly.
@@ -53,6 +53,14 @@ impl Placeholder {
     /// Whether a sweep takes a `:` to end this placeholder's text.
     pub fn stops_at_colon(&self) -> bool {
         self.filters.iter().all(|filter| matches!(filter, Filter::Lower | Filter::Upper))
+    }
+
+    /// Whether a sweep would miss the value for the `:` in it, unless it is among the [`super::Colons`].
+    #[inline]
+    pub fn hides_from_sweeps(&self, value: &Value) -> bool {
+        // A BINARY(n) is known by its length, which a change of case can alter outside ASCII.
+        let is_text = value.form == Form::Text || !self.filters.is_empty() && !value.bytes.is_ascii();
+        is_text && value.bytes.contains(&b':') && self.stops_at_colon()
     }
 
     #[inline]

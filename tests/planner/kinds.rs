@@ -1,6 +1,10 @@
 //! What each kind of rule makes of a row, and of a row whose values are not all logged.
 
-use unstale::plan::Reason;
+use std::sync::Arc;
+
+use unstale::model::{Form, Shape, Value};
+use unstale::plan::{Hints, Reason, Work};
+use unstale::rules::{Pattern, Rules};
 
 use crate::events::Cell::{self, Absent, Int, Null, Text};
 use crate::log::Log;
@@ -80,4 +84,18 @@ fn a_lookup_is_asked_for_the_old_values_and_the_new_even_if_null() {
 #[test]
 fn a_lookup_whose_parameter_is_not_logged_sweeps() {
     assert_eq!(posts(LOOKUP).delete("posts", ID_ONLY), sweeps(Reason::PartialImage, &["team:{team}"]));
+}
+
+#[test]
+fn a_sweep_knows_a_binary_value_with_a_colon_whose_length_a_change_of_case_alters() {
+    let rules = Rules::parse(r#"{"posts": "post:{code|lower}"}"#, Some("app")).unwrap();
+    let rule = &rules[0];
+    // These three bytes are four in lower case.
+    let values = [Value { form: Form::Typed, bytes: "İ:".into() }];
+    let mut work = Work::default();
+    work.add(0, rule, &values, Reason::PartialImage, Hints::default());
+    let colons = work.colons.iter().map(|(_, hash)| *hash).collect();
+    let pattern = Pattern::new(&rule.key, &vec![[Shape::Bytes(3)].into()], &rule.fingerprint, Arc::new(colons));
+    assert!(pattern.matches(&rule.key.rendered(&values)));
+    assert!(!pattern.matches(b"post:session:abc"));
 }
