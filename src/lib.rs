@@ -23,7 +23,7 @@ pub mod plan;
 mod rate;
 mod retry;
 pub mod rules;
-mod sql;
+pub mod sql;
 mod urls;
 
 /// Property tests run the same cases each time, unless `PROPTEST_RNG_SEED` picks others.
