@@ -54,6 +54,8 @@ pub struct Log {
     rules: Arc<Rules>,
     /// The definitions that the server has now.
     definitions: BTreeMap<TableName, String>,
+    /// The times of the tables that have been made anew.
+    created: BTreeMap<TableName, u32>,
 }
 
 impl Log {
@@ -67,6 +69,7 @@ impl Log {
             planner: Planner::new(rules.clone(), schema, false),
             ignored: Vec::new(),
             reloads: 0,
+            created: BTreeMap::new(),
             rules,
             definitions: definitions.iter().map(|definition| (table(definition).0, definition.to_string())).collect(),
         }
@@ -77,13 +80,26 @@ impl Log {
         self.definitions.insert(table(definition).0, definition.into());
     }
 
+    /// Gives a table on the server another time of creation. The planner is not told.
+    pub fn recreate(&mut self, table: &str, created: u32) {
+        self.created.insert(name(table), created);
+    }
+
     /// Removes a table from the server. The planner is not told.
     pub fn remove(&mut self, table: &str) {
         self.definitions.remove(&name(table));
     }
 
     pub fn tables(&self) -> impl Iterator<Item = (TableName, Table)> {
-        self.definitions.values().map(|definition| table(definition))
+        self.definitions.keys().filter_map(|name| Some((name.clone(), self.on_server(name)?)))
+    }
+
+    fn on_server(&self, name: &TableName) -> Option<Table> {
+        let (_, mut table) = table(self.definitions.get(name)?);
+        if let Some(&created) = self.created.get(name) {
+            table.signature.created = created.into();
+        }
+        Some(table)
     }
 
     pub fn insert(&mut self, table: &str, row: Row) -> Planned {
@@ -152,8 +168,8 @@ impl Log {
 
     fn reload(&mut self, names: &BTreeSet<TableName>) {
         self.reloads += 1;
-        let now = |name: &TableName| self.definitions.get(name).map(|definition| table(definition).1);
-        self.planner.update(names.iter().map(|name| (name.clone(), now(name))));
+        let tables: Vec<_> = names.iter().map(|name| (name.clone(), self.on_server(name))).collect();
+        self.planner.update(tables);
     }
 
     /// Reads tables again that have changed outside the log, and returns their sweeps.

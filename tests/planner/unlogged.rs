@@ -37,8 +37,8 @@ fn check(log: &mut Log) -> Planned {
 
 /// A check that finds `users` to have been made at this time.
 fn check_created(log: &mut Log, created: u32, times_may_lag: bool) -> Planned {
-    let mut observation = Observation { times_may_lag, ..observe(log) };
-    observation.signatures.get_mut(&name("users")).unwrap().created = created.into();
+    log.recreate("users", created);
+    let observation = Observation { times_may_lag, ..observe(log) };
     conclude(log, observation)
 }
 
@@ -91,6 +91,16 @@ fn harmless_ddl_does_not_explain_other_columns() {
         log.define("users (id int, age int)");
         log.sql(statement);
         assert_eq!(check(&mut log), users_swept(), "{statement}");
+    }
+}
+
+#[test]
+fn harmless_ddl_explains_a_creation_time_only_from_while_it_ran() {
+    for (created, expected) in [(NOW, nothing()), (NOW - 60, users_swept())] {
+        let mut log = shop();
+        log.recreate("users", created);
+        log.sql("OPTIMIZE TABLE users");
+        assert_eq!(check(&mut log), expected);
     }
 }
 
