@@ -112,9 +112,9 @@ impl Reader {
                 assert!(self.is_in_xa || self.planner.work.rules().any(|rule| rule == 0), "rows were passed over");
             }
             Event::Statement(statement, ran) => {
-                if let Some(change) = self.planner.consider(statement, &[]) {
+                if let Some(change) = self.planner.begin_statement(statement, &[]) {
                     self.planner.update(change.reload.iter().map(|name| (name.clone(), None)));
-                    self.planner.conclude(change, &ran);
+                    self.planner.finish_statement(change, &ran);
                 }
             }
             Event::ServerStart => self.planner.server_start(),

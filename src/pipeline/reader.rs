@@ -195,10 +195,11 @@ impl Reader {
                     }
                 }
                 Event::Statement(statement, ran) => {
-                    if let Some(change) = self.planner.consider(statement, &self.context.settings.ignore_statements_on)
+                    if let Some(change) =
+                        self.planner.begin_statement(statement, &self.context.settings.ignore_statements_on)
                     {
                         self.reload(if change.is_total { None } else { Some(&change.reload) }).await?;
-                        self.planner.conclude(change, &ran);
+                        self.planner.finish_statement(change, &ran);
                     }
                 }
                 Event::ServerStart => self.planner.server_start(),

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::target::Input;
-use super::{Fate, Hints, Reason, Spare, Work};
+use super::target::ValueSource;
+use super::{CascadeCheck, Fate, Hints, Reason, Work};
 use crate::model::{Form, Pick, Projection, TableName, Value, same_column};
 use crate::mysql::binlog::{Change, Layout};
 use crate::mysql::schema::{ColumnType, ForeignKey, Reaction, Schema, Table};
@@ -14,7 +14,7 @@ use crate::rules::{Age, Filter, Placeholder, Rule, RuleId, Rules};
 /// All that follows from one foreign key when its parent's row changes.
 pub struct Cascade {
     /// The parent's columns that the key points to.
-    referenced: Vec<Input>,
+    referenced: Vec<ValueSource>,
     row_end: Option<usize>,
     on_delete: Vec<Reach>,
     on_update: Vec<Reach>,
@@ -32,7 +32,7 @@ impl Cascade {
                 effects.iter().flat_map(|effect| effect.reaches(schema, rules)).collect()
             };
             Self {
-                referenced: names.iter().map(|name| Input::new(name, parent, layout)).collect(),
+                referenced: names.iter().map(|name| ValueSource::new(name, parent, layout)).collect(),
                 row_end: layout.and_then(Layout::row_end),
                 on_delete: reaches(None),
                 on_update: reaches(Some(names.clone())),
@@ -154,16 +154,16 @@ impl Effect {
             Some(set) if self.nulls => set.first().cloned().map(Fate::Nulled),
             Some(_) => moved.map(|(name, _)| Fate::Moved(name.clone())),
         };
-        let spare = fate
+        let cascade_check = fate
             .filter(|_| names_one_row(keyed, table))
-            .map(|fate| Arc::new(Spare { table: self.table.clone(), fate }));
+            .map(|fate| Arc::new(CascadeCheck { table: self.table.clone(), fate }));
         Reach {
             rule: id,
             inputs: Projection(rule.inputs().into_iter().enumerate().map(pick).collect()),
             collations: keyed.iter().map(|it| collation(&it.name).filter(|_| comparable(it))).collect(),
             moves: self.set.is_some() && !self.nulls,
             trace: moved.map(|(_, index)| index),
-            spare,
+            cascade_check,
         }
     }
 }
@@ -207,20 +207,20 @@ struct Reach {
     moves: bool,
     /// The referenced column whose new value shows that a row was moved.
     trace: Option<usize>,
-    spare: Option<Arc<Spare>>,
+    cascade_check: Option<Arc<CascadeCheck>>,
 }
 
 impl Reach {
     fn add(&self, rule: &Rule, old: &[Value], new: &[Value], work: &mut Work) {
         let moved_to = self.trace.map(|index| &new[index]);
-        let spare = self.spare.as_ref().filter(|_| moved_to.is_none_or(Value::is_spelled));
+        let cascade_check = self.cascade_check.as_ref().filter(|_| moved_to.is_none_or(Value::is_spelled));
         for (parent, age) in [(old, Age::Old)].into_iter().chain(self.moves.then_some((new, Age::New))) {
             let values = self.inputs.apply(parent);
             if rule.lookup.is_some() {
                 work.add_row(self.rule, rule, &values, age, Reason::Cascade);
             } else {
-                let (spare, moved_to) = (spare.cloned(), moved_to.cloned());
-                let hints = Hints { collations: &self.collations, spare, moved_to, ..Hints::default() };
+                let (cascade_check, moved_to) = (cascade_check.cloned(), moved_to.cloned());
+                let hints = Hints { collations: &self.collations, cascade_check, moved_to, ..Hints::default() };
                 work.add(self.rule, rule, &values, Reason::Cascade, hints);
             }
         }

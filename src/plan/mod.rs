@@ -22,7 +22,7 @@ pub use fit::RuleFit;
 pub use invalidations::Invalidations;
 pub use known_tables::{KnownTables, Observation};
 pub use statements::SchemaChange;
-pub use sweeps::{Binding, Bounds, Fate, Reason, Reasons, Scope, Spare, Speed, Sweeps};
+pub use sweeps::{Binding, Bounds, CascadeCheck, Fate, Reason, Reasons, Scope, Speed, Sweeps};
 use target::Target;
 pub use work::{Hints, Work};
 use xa::XaLog;
@@ -192,22 +192,26 @@ impl Planner {
         self.schema.is_parent(table) || has_rules(table) || self.schema.aliases(table).into_iter().any(has_rules)
     }
 
-    /// Returns the table's first rule and the number of rows, if it has a rule.
+    /// Plans the table's map again if the schema has changed since it came. Returns whether there is such a map.
+    #[inline]
+    fn refresh_map(&mut self, id: u64) -> bool {
+        match self.maps.get(&id) {
+            Some(mapped) if mapped.generation == self.generation => true,
+            Some(outdated) => self.map(id, outdated.body.clone()).is_some(),
+            None => false,
+        }
+    }
+
+    /// Adds the work for a rows event, or sweeps if it cannot be decoded. Returns the table's first rule and the number of
+    /// rows, for the metrics.
     #[inline]
     pub fn rows(&mut self, rows: &Rows) -> Option<(RuleId, u64)> {
-        let mapped = match self.maps.get_mut(&rows.table_id) {
-            Some(mapped) if mapped.generation == self.generation => mapped,
-            outdated => {
-                let body = outdated.map(|mapped| mapped.body.clone());
-                if body.and_then(|body| self.map(rows.table_id, body)).is_some() {
-                    return self.rows(rows);
-                }
-                self.sweep_all(Reason::UnknownEvent);
-                return None;
-            }
-        };
+        if !self.refresh_map(rows.table_id) {
+            self.sweep_all(Reason::UnknownEvent);
+            return None;
+        }
         let TablePlan { name, rules: ids, fields, is_sequence, is_versioned, targets, cascades, .. } =
-            mapped.plan.as_deref_mut()?;
+            self.maps.get_mut(&rows.table_id)?.plan.as_deref_mut()?;
         if rows.op == Op::Delete || rows.op == Op::Update && *is_versioned {
             self.known.lose_rows(name);
         }
@@ -216,19 +220,19 @@ impl Planner {
         if ids.is_empty() && (cascades.is_empty() || rows.op == Op::Insert) {
             return None;
         }
-        let count = fields.as_ref().and_then(|fields| {
+        let decoded_rows = fields.as_ref().and_then(|fields| {
             rows.each(fields, &mut self.cells, |change| {
                 targets.iter_mut().for_each(|target| target.react(&rules[target.rule], change, work));
                 cascades.iter().for_each(|cascade| cascade.react(rules, change, work));
             })
         });
-        if count.is_none() || *is_sequence {
-            let reason = if count.is_none() { Reason::SchemaMismatch } else { Reason::PartialImage };
+        if decoded_rows.is_none() || *is_sequence {
+            let reason = if decoded_rows.is_none() { Reason::SchemaMismatch } else { Reason::PartialImage };
             ids.iter().for_each(|(id, table)| work.sweep(*id, &rules[*id], Some(table), reason));
             cascades.iter().for_each(|cascade| cascade.react_blindly(rules, work));
         }
-        self.xa.bound(rules, &mut self.work);
-        Some((ids.first()?.0, count?))
+        self.xa.limit_memory(rules, &mut self.work);
+        Some((ids.first()?.0, decoded_rows?))
     }
 
     pub fn xa(&mut self, step: Xa) {

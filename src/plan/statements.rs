@@ -23,8 +23,8 @@ pub struct SchemaChange {
 }
 
 impl Planner {
-    /// The caller reads again what this names, and passes it to [`Self::conclude`].
-    pub fn consider(&mut self, statement: Statement, ignored: &[TablePattern]) -> Option<SchemaChange> {
+    /// The caller reads again what this names, and passes it to [`Self::finish_statement`].
+    pub fn begin_statement(&mut self, statement: Statement, ignored: &[TablePattern]) -> Option<SchemaChange> {
         let case = self.schema.case;
         let fold = |tables: Vec<TableName>| tables.into_iter().map(|table| case.fold(table)).collect::<BTreeSet<_>>();
         let mut change = SchemaChange::default();
@@ -70,7 +70,7 @@ impl Planner {
     }
 
     /// `ran` is when the statement did, in seconds by the server's clock.
-    pub fn conclude(&mut self, change: SchemaChange, ran: &RangeInclusive<u64>) {
+    pub fn finish_statement(&mut self, change: SchemaChange, ran: &RangeInclusive<u64>) {
         self.doubted.clear();
         if change.is_total {
             self.trust_schema();

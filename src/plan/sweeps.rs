@@ -87,7 +87,7 @@ pub enum Fate {
 
 /// The rule's keys each name one row of `table`, so a key whose row is there and shows no trace of `fate` is sound.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub struct Spare {
+pub struct CascadeCheck {
     pub table: TableName,
     pub fate: Fate,
 }
@@ -111,7 +111,7 @@ pub struct Scope {
     pub bindings: Vec<Binding>,
     /// Whether a column is bound, and not only a table's name.
     pub is_narrow: bool,
-    pub spare: Option<Arc<Spare>>,
+    pub cascade_check: Option<Arc<CascadeCheck>>,
 }
 
 impl Scope {
@@ -120,7 +120,7 @@ impl Scope {
     }
 
     pub fn asks_mysql(&self) -> bool {
-        self.spare.is_some() || self.is_collated()
+        self.cascade_check.is_some() || self.is_collated()
     }
 }
 
@@ -140,12 +140,16 @@ pub struct Sweeps {
 }
 
 impl Sweeps {
-    /// After every key of these rules, even one that is known without a scan.
+    /// Sweeps of every key of these rules. Unlike [`super::Work::sweeping`], it scans even for a constant key.
     pub fn of_all_keys(rules: &Rules, ids: impl IntoIterator<Item = RuleId>) -> Self {
         let mut sweeps = Self::default();
         for rule in ids {
             let bindings = vec![Binding::Free; rules[rule].key.placeholders.len()];
-            sweeps.add(Scope { rule, speed: Speed::Full, bindings, is_narrow: false, spare: None }, [Vec::new()], []);
+            sweeps.add(
+                Scope { rule, speed: Speed::Full, bindings, is_narrow: false, cascade_check: None },
+                [Vec::new()],
+                [],
+            );
         }
         sweeps
     }
@@ -156,10 +160,12 @@ impl Sweeps {
         parts: impl IntoIterator<Item = Vec<u8>>,
         moves: impl IntoIterator<Item = Value>,
     ) {
-        if scope.spare.is_some() && self.groups.get(&scope).is_some_and(|bounds| bounds.moves.len() >= MOST_MOVES) {
-            scope.spare = None;
+        if scope.cascade_check.is_some()
+            && self.groups.get(&scope).is_some_and(|bounds| bounds.moves.len() >= MOST_MOVES)
+        {
+            scope.cascade_check = None;
         }
-        let moves = moves.into_iter().filter(|_| scope.spare.is_some()).collect::<Vec<_>>();
+        let moves = moves.into_iter().filter(|_| scope.cascade_check.is_some()).collect::<Vec<_>>();
         let bounds = self.groups.entry(scope).or_default();
         for parts in parts {
             let size = parts.len() + OVERHEAD;
@@ -220,8 +226,13 @@ mod tests {
 
     #[test]
     fn too_many_values_widen_their_own_rule_and_no_other() {
-        let scope =
-            |rule| Scope { rule, speed: Speed::Full, bindings: vec![Binding::Exact], is_narrow: true, spare: None };
+        let scope = |rule| Scope {
+            rule,
+            speed: Speed::Full,
+            bindings: vec![Binding::Exact],
+            is_narrow: true,
+            cascade_check: None,
+        };
         let mut sweeps = Sweeps::default();
         sweeps.add(scope(0), [b"7".to_vec()], []);
         (0..500_000u32).for_each(|value| sweeps.add(scope(1), [value.to_le_bytes().to_vec()], []));

@@ -6,13 +6,13 @@ use crate::mysql::binlog::{Change, Image, Layout, Speller};
 use crate::mysql::schema::ColumnType;
 use crate::rules::{Age, Rule, RuleId};
 
-pub enum Input {
+pub enum ValueSource {
     Column(Speller),
     /// An `@` name's value, or the unknown value of a column that is gone.
     Fixed(Value),
 }
 
-impl Input {
+impl ValueSource {
     pub fn new(name: &str, table: &TableName, layout: Option<&Layout>) -> Self {
         let column = || layout?.speller(name).filter(|speller| !matches!(speller.kind, ColumnType::Unspellable(_)));
         match table.value_of(name) {
@@ -45,8 +45,8 @@ impl Input {
 
 pub struct Target {
     pub rule: RuleId,
-    inputs: Vec<Input>,
-    when: Vec<Input>,
+    inputs: Vec<ValueSource>,
+    when: Vec<ValueSource>,
     /// Beside the inputs, the only fields whose change matters. `None` if any does.
     watched: Option<Vec<usize>>,
     why_unknown: Reason,
@@ -55,7 +55,7 @@ pub struct Target {
 
 impl Target {
     pub fn new(id: RuleId, rule: &Rule, table: &TableName, layout: &Layout) -> Self {
-        let input = |name| Input::new(name, table, Some(layout));
+        let input = |name| ValueSource::new(name, table, Some(layout));
         let inputs: Vec<_> = rule.inputs().into_iter().map(input).collect();
         let watched =
             || rule.watched().map(|name| Some(layout.speller(name)?.index)).chain(layout.row_end().map(Some)).collect();
@@ -63,7 +63,11 @@ impl Target {
             rule: id,
             when: rule.when.iter().map(|when| input(&when.column)).collect(),
             watched: if rule.is_bloom() { Some(Vec::new()) } else { rule.columns.as_ref().and_then(|_| watched()) },
-            why_unknown: if inputs.iter().any(Input::is_lost) { Reason::BrokenRule } else { Reason::PartialImage },
+            why_unknown: if inputs.iter().any(ValueSource::is_lost) {
+                Reason::BrokenRule
+            } else {
+                Reason::PartialImage
+            },
             values: vec![Value::default(); inputs.len()],
             inputs,
         }
@@ -72,8 +76,10 @@ impl Target {
     #[inline]
     pub fn react(&mut self, rule: &Rule, change: Change, work: &mut Work) {
         let is_update = change.old.is_some() && change.new.is_some();
-        let moved = !is_update || self.inputs.iter().any(|input| input.is_altered_by(change));
-        if !moved && self.watched.as_ref().is_some_and(|watched| !watched.iter().any(|index| change.alters(*index))) {
+        let key_may_differ = !is_update || self.inputs.iter().any(|input| input.is_altered_by(change));
+        if !key_may_differ
+            && self.watched.as_ref().is_some_and(|watched| !watched.iter().any(|index| change.alters(*index)))
+        {
             return;
         }
         if !self.when.is_empty() && ![change.old, change.new].into_iter().flatten().any(|image| self.holds(rule, image))
@@ -81,7 +87,7 @@ impl Target {
             return;
         }
         // A Bloom filter only ever gains items.
-        let old = change.old.filter(|_| moved && !rule.is_bloom());
+        let old = change.old.filter(|_| key_may_differ && !rule.is_bloom());
         for (image, age) in [(old, Age::Old), (change.new, Age::New)] {
             let Some(image) = image else { continue };
             self.inputs.iter().zip(&mut self.values).for_each(|(input, value)| input.read(image, value));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Binding, Invalidations, Reason, Scope, Spare, Speed, Sweeps};
+use super::{Binding, CascadeCheck, Invalidations, Reason, Scope, Speed, Sweeps};
 use crate::model::{Form, PackedValues, TableName, Value, pack, same_column};
 use crate::rules::{Age, Invalidation, Query, Rule, RuleId, Rules, colon_hash};
 
@@ -29,7 +29,7 @@ pub struct Work {
 pub struct Hints<'a> {
     /// For each placeholder of the key, the collation by which its value is to be compared.
     pub collations: &'a [Option<Arc<str>>],
-    pub spare: Option<Arc<Spare>>,
+    pub cascade_check: Option<Arc<CascadeCheck>>,
     pub moved_to: Option<Value>,
     pub speed: Speed,
 }
@@ -78,12 +78,12 @@ impl Work {
         }
         if !is_exact || hints.collations.iter().any(Option::is_some) {
             let reason = if is_known && reason != Reason::Cascade { Reason::Match } else { reason };
-            self.narrow(id, rule, of_key, reason, hints);
+            self.add_sweep(id, rule, of_key, reason, hints);
         }
     }
 
     /// Adds a sweep of the keys that have those of `values` that are known.
-    fn narrow(&mut self, id: RuleId, rule: &Rule, values: &[Value], reason: Reason, hints: Hints) {
+    fn add_sweep(&mut self, id: RuleId, rule: &Rule, values: &[Value], reason: Reason, hints: Hints) {
         let mut parts = Vec::new();
         let mut bind = |(index, value): (usize, &Value)| {
             if !value.is_spelled() {
@@ -97,7 +97,7 @@ impl Work {
         let is_narrow =
             rule.key.placeholders.iter().zip(values).any(|(it, value)| it.is_column() && value.is_spelled());
         self.sweeps.add(
-            Scope { rule: id, speed: hints.speed, bindings, is_narrow, spare: hints.spare },
+            Scope { rule: id, speed: hints.speed, bindings, is_narrow, cascade_check: hints.cascade_check },
             [parts],
             hints.moved_to,
         );
@@ -114,7 +114,7 @@ impl Work {
         let value = |name: &str| table.and_then(|table| table.value_of(name)).filter(|it| !it.bytes.is_empty());
         let values: Vec<_> = rule.key.placeholders.iter().map(|it| value(&it.name).unwrap_or_default()).collect();
         if rule.key.has_star() || !values.iter().all(Value::is_spelled) {
-            return self.narrow(id, rule, &values, reason, hints);
+            return self.add_sweep(id, rule, &values, reason, hints);
         }
         self.sweeps.reasons.add(reason);
         self.keys.push(id, rule.kind.for_key(&rule.key.rendered(&values)));

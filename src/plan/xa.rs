@@ -39,7 +39,7 @@ impl XaLog {
     }
 
     /// Turns the open transaction into sweeps if it has grown too large to hold.
-    pub fn bound(&mut self, rules: &Rules, work: &mut Work) {
+    pub fn limit_memory(&mut self, rules: &Rules, work: &mut Work) {
         if let Some(open) = &mut self.open {
             work.colons.append(&mut open.colons);
             if self.size + open.full_size() > MOST_BYTES {

@@ -154,10 +154,10 @@ impl Log {
             }
             Event::Rows(rows) => drop(self.planner.rows(&rows)),
             Event::Statement(statement, ran) => {
-                if let Some(change) = self.planner.consider(statement, &self.ignored) {
+                if let Some(change) = self.planner.begin_statement(statement, &self.ignored) {
                     let all = self.definitions.keys().cloned().collect();
                     self.reload(if change.is_total { &all } else { &change.reload });
-                    self.planner.conclude(change, &ran);
+                    self.planner.finish_statement(change, &ran);
                 }
             }
             Event::ServerStart => self.planner.server_start(),

@@ -89,8 +89,8 @@ fn describe_sweep(rules: &Rules, scope: &Scope, bounds: &Bounds, parts: &[u8]) -
     if scope.speed != Speed::Full {
         text += &format!(" {:?}", scope.speed);
     }
-    if let Some(spare) = &scope.spare {
-        text += &format!(" if {:?}", spare.fate).replace('"', "");
+    if let Some(cascade_check) = &scope.cascade_check {
+        text += &format!(" if {:?}", cascade_check.fate).replace('"', "");
     }
     for value in &bounds.moves {
         text += &format!(" to {}", printable(&value.bytes));

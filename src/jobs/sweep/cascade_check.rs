@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::jobs::QueryPool;
 use crate::model::{Value, pack, unpack};
 use crate::mysql::results;
-use crate::plan::{Binding, Bounds, Fate, Scope, Spare};
+use crate::plan::{Binding, Bounds, CascadeCheck, Fate, Scope};
 use crate::rules::{Pattern, Placeholder, Rule};
 use crate::sql::quote_name;
 
@@ -61,8 +61,8 @@ impl<'a> CascadeChecker<'a> {
                 _ => true,
             });
         }
-        if let Some(spare) = &self.scope.spare {
-            let untouched = self.untouched_rows(spare, keys, pattern, queries).await?;
+        if let Some(cascade_check) = &self.scope.cascade_check {
+            let untouched = self.untouched_rows(cascade_check, keys, pattern, queries).await?;
             keys.retain(|(_, parts)| !untouched.contains(parts));
         }
         Ok(())
@@ -86,7 +86,7 @@ impl<'a> CascadeChecker<'a> {
     /// returns, so a row that only its loose comparisons find keeps no key.
     async fn untouched_rows(
         &self,
-        Spare { table, fate }: &Spare,
+        CascadeCheck { table, fate }: &CascadeCheck,
         keys: &[CutKey],
         pattern: &Pattern,
         queries: &QueryPool,
