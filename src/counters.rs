@@ -25,6 +25,8 @@ pub struct Counters {
     pub first_deletes: IntCounter,
     pub second_deletes: IntCounter,
     pub swept_keys: IntCounter,
+    pub late_writes: IntCounter,
+    pub unwatched_keys: IntCounter,
     pub invalidation_seconds: Histogram,
 }
 
@@ -44,6 +46,7 @@ impl Default for Counters {
         let registry = registry();
         let labelled =
             |name, help, labels: &[&str]| register(&registry, IntCounterVec::new(Opts::new(name, help), labels));
+        let plain = |name, help| register(&registry, IntCounter::new(name, help));
         let deletes = labelled("deletes_total", "Exact keys deleted, or otherwise invalidated.", &["pass"]);
         let invalidation = HistogramOpts::new("invalidation_seconds", "From reading a commit to its first delete.")
             .buckets(vec![0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0]);
@@ -54,7 +57,9 @@ impl Default for Counters {
             queries: labelled("queries_total", "The daemon's own SELECTs.", &["kind", "result"]),
             first_deletes: deletes.with_label_values(&["first"]),
             second_deletes: deletes.with_label_values(&["second"]),
-            swept_keys: register(&registry, IntCounter::new("swept_keys_total", "Keys deleted by sweeps.")),
+            swept_keys: plain("swept_keys_total", "Keys deleted by sweeps."),
+            late_writes: plain("late_writes_total", "Values that the watch deleted since they might be old."),
+            unwatched_keys: plain("unwatched_keys_total", "Changed keys that were not watched for the whole time."),
             invalidation_seconds: register(&registry, Histogram::with_opts(invalidation)),
             registry,
         };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use redis::cmd;
 
-use super::{Cache, Reply, scripts};
+use super::{Cache, Reply, late_writes, scripts, tracking};
 use crate::error::Result;
 use crate::rules::Rule;
 
@@ -36,7 +36,7 @@ pub async fn problems(cache: &Cache, rules: &[Rule]) -> Result<Vec<String>> {
         }
     }
     for need in rules.iter().flat_map(needs).collect::<BTreeSet<_>>() {
-        let words: Vec<_> = need.split(' ').map(|word| if word == "K" { &key } else { word }).collect();
+        let words = words(&need, &key);
         if !is_allowed(cache, key.as_bytes(), &words).await? {
             problems.insert(refusal(words[0], "NOPERM"));
         }
@@ -49,6 +49,31 @@ pub async fn problems(cache: &Cache, rules: &[Rule]) -> Result<Vec<String>> {
         }
     }
     Ok(problems.into_iter().collect())
+}
+
+/// What the watch for late writes lacks, with the remedy. The daemon runs without it.
+pub async fn watch_warning(cache: &Cache) -> Result<Option<String>> {
+    let key = cache.key_on_each_node("probe").pop().unwrap_or_default();
+    let mut reads = Vec::new();
+    for need in late_writes::READS {
+        let words = words(need, &key);
+        if matches!(cache.call(&key, cmd(words[0]).arg(&words[1..])).await?, Reply::Refused(_)) {
+            reads.push(format!("+{} ", words[0].to_lowercase()));
+        }
+    }
+    let tracks = tracking::is_available(cache).await;
+    let grants = reads.concat()
+        + &if tracks { String::new() } else { format!("+client|tracking +subscribe &{}", tracking::CHANNEL) };
+    let harm = match (reads.is_empty(), tracks) {
+        (true, true) => return Ok(None),
+        (true, false) => "Redis refuses tracking, so changed keys are polled, and a late write is served for longer",
+        (false, _) => "Redis refuses to read changed keys, so they are not watched for late writes",
+    };
+    Ok(Some(format!("{harm}. Run: ACL SETUSER <user> {}", grants.trim_end())))
+}
+
+fn words<'a>(need: &'a str, key: &'a str) -> Vec<&'a str> {
+    need.split(' ').map(|word| if word == "K" { key } else { word }).collect()
 }
 
 /// Whether the ACL lets us run `command`, without running it. Before Redis 7 there is no telling, and it says yes.

@@ -9,9 +9,10 @@ use redis::aio::MultiplexedConnection;
 use redis::io::AsyncDNSResolver;
 use redis::io::tcp::TcpSettings;
 use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo, RedisError, RedisFuture,
-    RedisResult, TlsCertificates,
+    AsyncConnectionConfig, Client, ConnectionAddr, IntoConnectionInfo, ProtocolVersion, PushInfo, RedisConnectionInfo,
+    RedisError, RedisFuture, RedisResult, TlsCertificates,
 };
+use tokio::sync::mpsc::UnboundedSender;
 
 use super::slots::Member;
 use crate::error::{Error, Result, certificate_remedy};
@@ -90,12 +91,13 @@ impl Address {
         Ok(address)
     }
 
-    /// Under TLS, the server's certificate must list `certified`.
+    /// Under TLS, the server's certificate must list `certified`. With `pushes`, it speaks RESP3.
     pub async fn dial(
         &self,
         (host, port): &Host,
         certified: &str,
         login: &Login,
+        pushes: Option<UnboundedSender<PushInfo>>,
     ) -> RedisResult<MultiplexedConnection> {
         let place = match self.tls {
             true => ConnectionAddr::TcpTls { host: certified.into(), port: *port, insecure: false, tls_params: None },
@@ -104,6 +106,9 @@ impl Address {
         let mut settings = RedisConnectionInfo::default().set_db(login.database).set_skip_set_lib_name();
         settings = login.user.iter().fold(settings, RedisConnectionInfo::set_username);
         settings = login.password.iter().fold(settings, RedisConnectionInfo::set_password);
+        if pushes.is_some() {
+            settings = settings.set_protocol(ProtocolVersion::RESP3);
+        }
         let info = place
             .into_connection_info()?
             .set_redis_settings(settings)
@@ -112,10 +117,13 @@ impl Address {
             Some(pem) => Client::build_with_tls(info, TlsCertificates { client_tls: None, root_cert: Some(pem) })?,
             None => Client::open(info)?,
         };
-        let config = AsyncConnectionConfig::new()
+        let mut config = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(TIMEOUT))
             .set_response_timeout(Some(TIMEOUT))
             .set_dns_resolver(ResolveTo(host.clone()));
+        if let Some(pushes) = pushes {
+            config = config.set_push_sender(pushes);
+        }
         client.get_multiplexed_async_connection_with_config(&config).await
     }
 }

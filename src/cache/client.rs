@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{Arg, Cmd, FromRedisValue, Value, cmd};
 
+use super::greeting::Greeting;
 use super::slots::tag_for;
 use super::{Endpoint, access, address, slots};
 use crate::error::{Error, Result};
@@ -31,20 +32,24 @@ pub struct Cache {
 pub(super) struct Node {
     pub(super) member: Option<slots::Member>,
     pub(super) host: address::Host,
+    /// Where it was reached, and the name that its certificate lists, for further connections.
+    pub(super) route: (address::Host, String),
     connection: Option<MultiplexedConnection>,
     /// Why it is down, once it is.
     pub(super) failure: OnceCell<Error>,
 }
 
 impl Node {
-    pub(super) fn new(
-        member: Option<slots::Member>,
-        host: address::Host,
-        connection: Result<MultiplexedConnection>,
-    ) -> Self {
-        match connection {
-            Ok(connection) => Self { member, host, connection: Some(connection), failure: OnceCell::new() },
-            Err(error) => Self { member, host, connection: None, failure: error.into() },
+    pub(super) fn new(member: Option<slots::Member>, host: address::Host, greeting: Result<Greeting>) -> Self {
+        match greeting {
+            Ok(Greeting { host: reached, certified, connection, .. }) => Self {
+                member,
+                host,
+                route: (reached, certified),
+                connection: Some(connection),
+                failure: OnceCell::new(),
+            },
+            Err(error) => Self { member, host, route: Default::default(), connection: None, failure: error.into() },
         }
     }
 

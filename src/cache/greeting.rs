@@ -16,6 +16,8 @@ const HEAD_START: Duration = Duration::from_millis(250);
 
 pub struct Greeting {
     pub host: Host,
+    /// The name that its certificate lists.
+    pub certified: String,
     pub connection: MultiplexedConnection,
     /// Empty unless it is in a Cluster.
     pub members: Vec<Member>,
@@ -66,7 +68,7 @@ async fn greet_member_at(address: &Address, member: &Member, host: &Host) -> Res
 }
 
 async fn greet_as(address: &Address, host: &Host, certified: &str) -> Result<Greeting> {
-    let mut connection = address.dial(host, certified, &address.login).await.map_err(dial_failure)?;
+    let mut connection = address.dial(host, certified, &address.login, None).await.map_err(dial_failure)?;
     let members = match cmd("CLUSTER").arg("NODES").query_async::<String>(&mut connection).await {
         Ok(text) => Member::list(&text, host),
         Err(error) if matches!(error.code(), Some("ERR" | "NOPERM")) => Vec::new(),
@@ -75,5 +77,5 @@ async fn greet_as(address: &Address, host: &Host, certified: &str) -> Result<Gre
     if !members.is_empty() && members.iter().all(|member| member.slots.is_empty()) {
         return Err(Error::Redis(format!("{}:{} knows of no node with slots", host.0, host.1)));
     }
-    Ok(Greeting { host: host.clone(), connection, members })
+    Ok(Greeting { host: host.clone(), certified: certified.into(), connection, members })
 }

@@ -1,7 +1,6 @@
 //! The lease that tells the active daemon from its standbys. It also carries the active one's progress to them.
 
-use std::cell::RefCell;
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
 use redis::{Cmd, cmd};
 
@@ -12,32 +11,25 @@ use crate::model::{Claim, LEASE_LIFETIME, LeaseNote};
 pub struct Lease {
     key: String,
     holder: u64,
-    /// The holder's last renewal, and when it was first seen. So a holder whose clock is ahead loses the lease too.
-    renewal: RefCell<(String, Instant)>,
 }
 
 impl Lease {
     pub fn new(name: &str, rule_set: &str) -> Self {
-        let renewal = RefCell::new((String::new(), Instant::now()));
-        Self { key: format!("unstale:{name}:lease:{rule_set}"), holder: fastrand::u64(..), renewal }
+        Self { key: format!("unstale:{name}:lease:{rule_set}"), holder: fastrand::u64(..) }
     }
 
-    /// Takes or renews the lease, and leaves `note` in it.
-    pub async fn claim(&self, cache: &Cache, note: &LeaseNote) -> Result<Claim> {
+    /// Takes or renews the lease, and leaves `note` in it. Another daemon loses it if its last renewal is `overdue`.
+    pub async fn claim(&self, cache: &Cache, note: &LeaseNote, overdue: Option<&str>) -> Result<Claim> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
         let progress = serde_json::to_string(&note.progress).expect("a point has no map");
-        let (last, seen_at) = self.renewal.borrow().clone();
         let mut call = self.call(cache, scripts::CLAIM);
         call.arg(LEASE_LIFETIME.as_millis() as u64).arg(progress).arg(note.server.as_deref().unwrap_or_default());
-        call.arg(now).arg(if seen_at.elapsed() > LEASE_LIFETIME { last.as_str() } else { "" });
+        call.arg(now).arg(overdue.unwrap_or_default());
         match cache.call(&self.key, &mut call).await?.read::<(bool, bool, String, String)>() {
             None => Ok(Claim::Ours { standby_called: false }),
             Some((true, standby_called, ..)) => Ok(Claim::Ours { standby_called }),
             Some((false, _, server, renewal)) => {
-                if renewal != last {
-                    self.renewal.replace((renewal, Instant::now()));
-                }
-                Ok(Claim::Taken { server: Some(server).filter(|server| !server.is_empty()) })
+                Ok(Claim::Taken { server: Some(server).filter(|server| !server.is_empty()), renewal })
             }
         }
     }

@@ -13,6 +13,7 @@ pub(super) const IS_ALLOWED: &str = script!("is_allowed");
 pub(super) const BUMP: &str = script!("bump");
 pub(super) const OBSERVE: &str = script!("clock", "observe");
 pub(super) const REFRESH: &str = script!("clock", "refresh");
+pub(super) const INSPECT: &str = script!("inspect");
 pub(super) const WARM: &str = script!("warm");
 pub(super) const BLOOM_ADD: &str = script!("bloom", "bloom_add");
 pub(super) const BLOOM_BEGIN: &str = script!("bloom", "bloom_begin");

@@ -34,7 +34,7 @@ pub async fn find_master(address: &Address, name: &str) -> Result<Master> {
 async fn ask(address: &Address, host: &Host, name: &str) -> Result<Master> {
     // SENTINEL MASTER has the epoch, but keeps the old address until every replica has followed a failover.
     let query = async |login: &Login| {
-        let mut connection = address.dial(host, &host.0, login).await?;
+        let mut connection = address.dial(host, &host.0, login, None).await?;
         let ask = |question| cmd("SENTINEL").arg(question).arg(name).take();
         let fields: HashMap<String, String> = ask("MASTER").query_async(&mut connection).await?;
         let host: Host = ask("GET-MASTER-ADDR-BY-NAME").query_async(&mut connection).await?;

@@ -42,16 +42,16 @@ pub async fn connect(endpoint: &Endpoint, to_write: bool) -> Result<Cache> {
     let mut cache =
         Cache { endpoint: endpoint.clone(), nodes: Vec::new(), shards: None, epoch: master.map_or(0, |it| it.epoch) };
     if first.members.is_empty() {
-        cache.nodes.push(Node::new(None, first.host, Ok(first.connection)));
+        cache.nodes.push(Node::new(None, first.host.clone(), Ok(first)));
     } else {
         *endpoint.members.borrow_mut() = Members { found_through: listed.clone(), members: first.members.clone() };
         let dial = async |member: Member| {
-            let connection = if member.has_failed {
+            let greeting = if member.has_failed {
                 Err(Error::Redis("the Cluster has marked it as failed".into()))
             } else {
-                greet_member(&address, &member).await.map(|greeting| greeting.connection)
+                greet_member(&address, &member).await
             };
-            Node::new(Some(member.clone()), member.host(), connection)
+            Node::new(Some(member.clone()), member.host(), greeting)
         };
         cache.nodes = join_all(first.members.into_iter().filter(Member::holds_keys).map(dial)).await;
         let mut owners = vec![0; SLOTS];

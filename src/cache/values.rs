@@ -6,6 +6,7 @@ use redis::{Cmd, cmd};
 
 use super::{Cache, Reply, scripts};
 use crate::error::Result;
+use crate::model::{Digest, Held};
 
 /// A refresh that reaches Redis this long after its key was observed deletes the key instead.
 const REFRESH_DEADLINE_MS: u64 = 1500;
@@ -23,6 +24,12 @@ pub struct Seen {
     digest: String,
     /// By Redis's clock.
     at_ms: u64,
+}
+
+impl Seen {
+    pub fn held(&self) -> Held {
+        Digest::from_hex(&self.digest).map_or(Held::Unknown, Held::Value)
+    }
 }
 
 /// What became of a value that `unstale warm` offered.

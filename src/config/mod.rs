@@ -23,6 +23,8 @@ pub struct Settings {
     pub rules: Arc<Rules>,
     /// In rising order; empty for `off`.
     pub delays: Vec<Duration>,
+    /// Zero for `off`.
+    pub watch_for: Duration,
     pub start_from: StartFrom,
     pub lossless_failover: bool,
     pub ignore_statements_on: Vec<TablePattern>,
@@ -69,6 +71,7 @@ impl Settings {
             rules: problems.or_default(environment.parse(&RULES, required(|json| Rules::parse(json, database)))).into(),
             replicas: problems.or_default(environment.setting(&MYSQL_REPLICA_URLS).and_then(|urls| replicas(&urls))),
             delays: problems.or_default(environment.parse(&SECOND_DELETE_AFTER, delays)),
+            watch_for: problems.or_default(environment.parse(&WATCH_FOR, watch_time)),
             start_from: problems.or_else(environment.parse(&START_FROM, start_from), |_| StartFrom::Sweep),
             lossless_failover: problems.or_default(environment.parse(&LOSSLESS_FAILOVER, switch)),
             ignore_statements_on: problems.or_default(
@@ -147,15 +150,24 @@ fn delays(text: &str) -> Result<Vec<Duration>, String> {
         return Ok(Vec::new());
     }
     let delay = |item: &str| {
-        let delay = humantime::parse_duration(&item.to_lowercase()).ok();
-        delay
-            .filter(|delay| !delay.is_zero() && *delay <= LONGEST_DELAY)
+        duration(item)
             .ok_or(format!("\"{item}\" is no delay above 0 and up to 24h. Write it like 250ms, 1s or 1s,10s; or off"))
     };
     let mut delays = text.split([',', '\n']).map(|item| delay(item.trim())).collect::<Result<Vec<_>, _>>()?;
     delays.sort_unstable();
     delays.dedup();
     Ok(delays)
+}
+
+fn watch_time(text: &str) -> Result<Duration, String> {
+    if text.eq_ignore_ascii_case("off") {
+        return Ok(Duration::ZERO);
+    }
+    duration(text).ok_or(format!("\"{text}\" is no duration above 0 and up to 24h. Write it like 60s or 5m; or off"))
+}
+
+fn duration(text: &str) -> Option<Duration> {
+    humantime::parse_duration(&text.to_lowercase()).ok().filter(|it| !it.is_zero() && *it <= LONGEST_DELAY)
 }
 
 fn start_from(text: &str) -> Result<StartFrom, String> {
@@ -212,6 +224,7 @@ mod tests {
             ("RULES_FILE", "rules.json"),
             ("SECOND_DELETE_AFTER", "1"),
             ("SECOND_DELETE_AFTER", ","),
+            ("WATCH_FOR", "60"),
             ("START_FROM", "yesterday"),
             ("REDIS_URL", "redis://u:1?s3cret@cache"),
             ("REDIS_URL", "redis://u:1?s3cret=x@cache"),

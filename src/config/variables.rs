@@ -19,6 +19,7 @@ variables! {
     REDIS_URL, None, "Required. `redis://`, `rediss://` or `redis+sentinel://host:port,host:port/master[/db]`, with `?ssl-ca=` for a private CA. Any node of a Cluster will do";
     RULES, None, "Required. JSON that maps tables to keys, such as `{\"users\": \"user:{id}\"}`; at most 4 MB";
     SECOND_DELETE_AFTER, Some("1s"), "When to delete each key again: a delay, a list such as `1s,10s`, or `off`";
+    WATCH_FOR, Some("60s"), "How long each changed key is watched, so that an old value which a slow reader writes back is deleted on sight; or `off`";
     START_FROM, Some("sweep"), "For rules without a checkpoint: `sweep` (start now, and sweep what may be stale), `now`, `FILE:POSITION` or a GTID set";
     MYSQL_REPLICA_URLS, None, "Comma-separated read replicas that the cache is filled from. The delay also counts from when each has the change";
     LOSSLESS_FAILOVER, Some("false"), "A promoted MySQL always has every commit that readers saw, so a failover needs no sweep";

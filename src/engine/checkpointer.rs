@@ -4,30 +4,26 @@
 
 use std::time::{Duration, Instant};
 
-use super::outbox::has_hung;
+use super::outbox::Repeating;
 use super::session::Session;
 use super::{Action, Outbox};
 use crate::model::{LeaseNote, Point};
 
 pub const SAVE_EVERY: Duration = Duration::from_secs(1);
-/// A standby calls four times a second.
+/// A standby takes over when a few renewals in a row are missing.
+pub const RENEW_EVERY: Duration = Duration::from_millis(80);
+/// A standby calls many times a second.
 const STANDBY_GONE_AFTER: Duration = Duration::from_secs(2);
 
 pub struct Checkpointer {
-    step: Step,
-    step_began: Instant,
-    next_save_at: Instant,
+    renewal: Repeating,
+    save: Repeating,
+    /// The renewal under way is to be followed by a save.
+    then_saves: bool,
     /// What the lease says.
     published: Option<Point>,
     standby_called_at: Option<Instant>,
     ending: Ending,
-}
-
-#[derive(PartialEq)]
-enum Step {
-    Idle,
-    Renewing { then_saves: bool },
-    Saving,
 }
 
 #[derive(PartialEq)]
@@ -36,14 +32,16 @@ enum Ending {
     /// The next save is the last.
     Wanted,
     UnderWay,
+    Done,
 }
 
 impl Checkpointer {
-    pub fn new(now: Instant) -> Self {
+    pub fn new(mut renewal: Repeating, now: Instant) -> Self {
+        renewal.set_due(now);
         Self {
-            step: Step::Idle,
-            step_began: now,
-            next_save_at: now,
+            renewal,
+            save: Repeating::new(SAVE_EVERY, now),
+            then_saves: false,
             published: None,
             standby_called_at: None,
             ending: Ending::No,
@@ -52,25 +50,23 @@ impl Checkpointer {
 
     /// `server` is the instance of MySQL that is being read.
     pub fn poll(&mut self, progress: Option<&Point>, server: Option<&str>, out: &mut Outbox) {
-        if self.step != Step::Idle || self.ending == Ending::UnderWay {
-            return;
-        }
-        let then_saves = self.ending == Ending::Wanted || out.is_due_else_wake(self.next_save_at);
         // A standby answers `/sync` from the progress in the lease.
-        let has_news = self.has_standby(out.now) && progress != self.published.as_ref();
-        if !then_saves && !has_news {
-            return;
+        if self.has_standby(out.now) && progress != self.published.as_ref() {
+            self.renewal.set_due(out.now);
         }
-        if then_saves {
-            self.next_save_at = out.now + SAVE_EVERY;
+        if self.ending == Ending::Done || !self.renewal.take_turn(out) {
+            return;
         }
         if self.ending == Ending::Wanted {
+            self.save.set_due(out.now);
+        }
+        self.then_saves = self.save.take_turn(out);
+        if self.then_saves && self.ending == Ending::Wanted {
             self.ending = Ending::UnderWay;
         }
-        self.step = Step::Renewing { then_saves };
-        self.step_began = out.now;
         self.published = progress.cloned();
-        out.push(Action::ClaimLease(LeaseNote { progress: progress.cloned(), server: server.map(String::from) }));
+        let note = LeaseNote { progress: progress.cloned(), server: server.map(String::from) };
+        out.push(Action::ClaimLease { note, overdue: None });
     }
 
     /// `replicated` is the mark of the server's unlogged replication.
@@ -81,24 +77,23 @@ impl Checkpointer {
         replicated: Option<String>,
         out: &mut Outbox,
     ) {
+        self.renewal.answered();
         if standby_called {
             self.standby_called_at = Some(out.now);
         }
-        let Step::Renewing { then_saves } = self.step else { return };
-        self.step = Step::Idle;
-        if then_saves && let Some(save) = session.checkpoint(replicated, out.now) {
-            self.step = Step::Saving;
-            out.push(save);
+        if std::mem::take(&mut self.then_saves) {
+            match session.checkpoint(replicated, out.now) {
+                Some(save) => out.push(save),
+                None => self.saved(),
+            }
         }
     }
 
     pub fn saved(&mut self) {
-        self.step = Step::Idle;
-    }
-
-    /// Renews the lease soon, which also tells whether there is a standby.
-    pub fn hurry(&mut self, now: Instant) {
-        self.next_save_at = now;
+        self.save.answered();
+        if self.ending == Ending::UnderWay {
+            self.ending = Ending::Done;
+        }
     }
 
     /// Saves once more, and then does nothing.
@@ -109,7 +104,7 @@ impl Checkpointer {
     }
 
     pub fn has_ended(&self) -> bool {
-        self.ending == Ending::UnderWay && self.step == Step::Idle
+        self.ending == Ending::Done
     }
 
     pub fn has_standby(&self, now: Instant) -> bool {
@@ -117,6 +112,6 @@ impl Checkpointer {
     }
 
     pub fn has_hung(&self, now: Instant) -> bool {
-        self.step != Step::Idle && has_hung(Some(self.step_began), now)
+        self.renewal.has_hung(now) || self.save.has_hung(now)
     }
 }

@@ -52,10 +52,11 @@ impl SweepClass {
 #[derive(Debug)]
 pub enum Job {
     Sweep(Sweeps),
-    /// Each row is the rule's inputs, packed. If there were too many, some are left out.
+    /// Each row is the rule's inputs, packed, with whether it is in its first pass. If there were too many, some are
+    /// left out.
     LookUp {
         rule: RuleId,
-        rows: BTreeSet<(Vec<u8>, Age)>,
+        rows: BTreeMap<(Vec<u8>, Age), bool>,
         has_overflowed: bool,
     },
     /// Each key with its query's parameters, packed. The oldest has waited `since` then.
@@ -164,16 +165,21 @@ impl JobQueue {
     }
 
     fn submit_lookup(&mut self, rule: RuleId, inputs: &[u8], age: Age, holds: &Holds) {
-        let empty = || Job::LookUp { rule, rows: BTreeSet::new(), has_overflowed: false };
+        let empty = || Job::LookUp { rule, rows: BTreeMap::new(), has_overflowed: false };
         let Waiting { job: Job::LookUp { rows, has_overflowed, .. }, size, .. } =
             self.next_job(Queue::LookUp(rule), holds, empty)
         else {
             return;
         };
-        if !*has_overflowed && rows.insert((inputs.to_vec(), age)) {
-            *size += inputs.len() + OVERHEAD;
-            *has_overflowed = *size > MOST_LOOKUP_BYTES;
+        if *has_overflowed {
+            return;
         }
+        let is_first_pass = rows.entry((inputs.to_vec(), age)).or_insert_with(|| {
+            *size += inputs.len() + OVERHEAD;
+            false
+        });
+        *is_first_pass |= holds.first_pass.is_some();
+        *has_overflowed = *size > MOST_LOOKUP_BYTES;
     }
 
     fn submit_refresh(&mut self, rule: RuleId, key: &[u8], parameters: &[u8], holds: &Holds, now: Instant) {
@@ -183,6 +189,18 @@ impl JobQueue {
         {
             *size += key.len() + parameters.len() + OVERHEAD;
         }
+    }
+
+    pub fn has_waiting_refresh(&self, rule: RuleId, key: &[u8]) -> bool {
+        let Some(Waiting { job: Job::Refresh { keys, .. }, .. }) = self.waiting.get(&Queue::Refresh(rule)) else {
+            return false;
+        };
+        keys.range((key.to_vec(), Vec::new())..).next().is_some_and(|(next, _)| next == key)
+    }
+
+    /// Whether the queue's running job has any work in its first pass.
+    pub fn runs_first_pass(&self, queue: Queue) -> bool {
+        self.running.get(&queue).is_some_and(|running| running.holds.first_pass.is_some())
     }
 
     /// For upkeep, which holds nothing back. It is dropped if the queue is busy.

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use super::{Batch, Job, Join, Pass, Question, Queue, ReaderProgress, Resume, StartSweeps};
 use crate::error::{Error, Result};
 use crate::model::{
-    Checkpoint, Claim, LeaseNote, LogEnd, Record, RedisCommand, Saved, Shapes, Signatures, Topology,
-    UnloggedReplication, VisibleCommits,
+    Checkpoint, Claim, Digest, Finding, Held, LeaseNote, LogEnd, Record, RedisCommand, Saved, Shapes, Signatures,
+    Topology, UnloggedReplication, Verdict, VisibleCommits, WatchedKey,
 };
 use crate::plan::{Reasons, RuleFit, Sweeps, Work};
 use crate::rules::{KeyShapes, RuleId};
@@ -22,6 +22,8 @@ pub enum Action {
     /// Everything committed before this moment has had its first delete. `/sync` waits for it.
     CaughtUp(Instant),
     CountSweeps(Reasons),
+    /// So many changed keys are not watched, or not for long enough.
+    CountUnwatched(usize),
 
     /// Connect to Redis, and keep the lease and the checkpoint under this name: [`Input::Connected`].
     Connect {
@@ -35,8 +37,11 @@ pub enum Action {
     /// The engine takes no input after this.
     Exit(Result<()>),
 
-    /// Take or renew the lease: [`Input::Claimed`].
-    ClaimLease(LeaseNote),
+    /// Take or renew the lease: [`Input::Claimed`]. Another daemon loses it if its last renewal is still `overdue`.
+    ClaimLease {
+        note: LeaseNote,
+        overdue: Option<String>,
+    },
     /// [`Input::LeaseRead`].
     ReadLease {
         name: String,
@@ -52,12 +57,17 @@ pub enum Action {
         record: Box<Record>,
         shapes: KeyShapes,
         signatures: Arc<Signatures>,
+        watches: SavedWatches,
     },
+    /// Read the keys that earlier sessions were watching: [`Input::WatchesLoaded`].
+    LoadWatches,
     /// Ask Sentinel or the Cluster for changes, and try refused commands again: [`Input::CacheReviewed`].
     ReviewCache {
         refused: Vec<(RuleId, RedisCommand)>,
     },
 
+    /// Keep the schema current until `StartReader`, so that a takeover need not read it. There is no answer.
+    FollowSchema,
     /// Validate new rules, read the schema, and open the binlog: [`Input::Started`]. The reader then runs by itself.
     StartReader(Box<Resume>),
     /// Lets the reader go on after an [`Input::Read`].
@@ -75,6 +85,13 @@ pub enum Action {
         job: Job,
         shapes: KeyShapes,
     },
+
+    /// Have Redis name the keys that are written: [`Input::TrackingStarted`], and then [`Input::Written`] until
+    /// [`Input::TrackingEnded`].
+    StartTracking,
+    StopTracking,
+    /// [`Input::Inspected`].
+    Inspect(Vec<Inspection>),
 }
 
 #[derive(Debug)]
@@ -114,7 +131,10 @@ pub enum Input {
         nodes: Vec<Vec<Checkpoint>>,
     },
     CheckpointLoaded(Vec<Vec<Checkpoint>>),
-    Saved(Saved),
+    Saved {
+        checkpoint: Saved,
+        has_watches: bool,
+    },
     /// `allowed` are the rules whose refused command now works.
     CacheReviewed {
         topology: Topology,
@@ -144,11 +164,58 @@ pub enum Input {
     Deleted {
         pass: Pass,
         refused: Refusals,
+        /// For each of the batch's `read_first`.
+        before: Vec<Held>,
     },
     JobDone {
         queue: Queue,
         report: Box<JobReport>,
     },
+
+    /// In the order in which they end.
+    WatchesLoaded(Vec<LoadedWatches>),
+    TrackingStarted,
+    /// Redis refuses tracking, if the error is [`Error::Settings`]. Otherwise its connection broke.
+    TrackingEnded(Error),
+    /// These keys have been written or deleted, by anyone.
+    Written(Vec<Vec<u8>>),
+    /// One for each inspection.
+    Inspected(Vec<Finding>),
+}
+
+#[derive(Debug)]
+pub struct Inspection {
+    pub rule: RuleId,
+    pub key: Arc<WatchedKey>,
+    pub verdict: Verdict,
+    /// Whether the digest leaves out what looks like a time.
+    pub masks_times: bool,
+}
+
+/// The keys whose watch has begun or been extended since the last save that Redis took.
+#[derive(Debug)]
+pub struct SavedWatches {
+    pub number: u64,
+    pub keys: Vec<(RuleId, Arc<WatchedKey>)>,
+    /// Saves with a lower number can go.
+    pub oldest_needed: u64,
+}
+
+/// One save of an earlier session.
+#[derive(Debug)]
+pub struct LoadedWatches {
+    /// Counted from 1 as they are loaded. This session's own saves have higher numbers.
+    pub number: u64,
+    pub time_left: Duration,
+    pub keys: Vec<(RuleId, WatchedKey)>,
+}
+
+#[derive(Debug)]
+pub struct Refreshed {
+    pub key: Vec<u8>,
+    pub before: Held,
+    /// Of what MySQL gave for it, if it was asked.
+    pub stored: Option<Digest>,
 }
 
 #[derive(Debug)]
@@ -202,6 +269,10 @@ pub struct JobReport {
     pub missed: Sweeps,
     /// What a lookup leaves to other jobs: refreshes of the keys that it found, and sweeps for those that it could not.
     pub follow_up: Work,
+    /// Keys that a lookup has deleted, each with whether that was for a change and not a second pass.
+    pub found: Vec<(WatchedKey, bool)>,
+    /// Every key of a refresh.
+    pub refreshed: Vec<Refreshed>,
     /// The shapes of a lookup's result.
     pub shapes: Vec<(RuleId, Shapes)>,
     /// Rules whose sweep has spared a key that may be no cache.

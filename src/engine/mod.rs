@@ -19,18 +19,23 @@ mod standby;
 mod start;
 mod status;
 mod visibility_probe;
+mod watch;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use job_queue::{Job, Queue, SweepClass};
 pub use ledger::{Batch, Pass, Question, ReaderProgress};
-pub use messages::{Action, Input, JobReport, Probed, Read, Refusal, Refusals, Rejoined, Started};
+pub use messages::{
+    Action, Input, Inspection, JobReport, LoadedWatches, Probed, Read, Refreshed, Refusal, Refusals, Rejoined,
+    SavedWatches, Started,
+};
 pub use outbox::Outbox;
 pub use resume::Resume;
 pub use role::Engine;
 pub use start::{Circumstances, Join, StartSweeps, StreamRequest};
 pub use status::{ReplicaStatus, Status};
+pub use watch::watched_key;
 
 use crate::rules::Rules;
 
@@ -45,6 +50,10 @@ pub struct Config {
     pub replicas: usize,
     /// The most bytes that work may take while it waits for its deletes.
     pub memory: usize,
+    /// How long each changed key is watched for late writes. Zero for not at all.
+    pub watch_for: Duration,
+    /// The most bytes that those watches may take.
+    pub watch_memory: usize,
     /// How long a stopping daemon waits for second deletes that no standby would take over.
     pub longest_drain: Duration,
 }

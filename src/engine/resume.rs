@@ -95,7 +95,7 @@ impl Resume {
             is_rising |= is_in(&record.rising);
             is_owed |= is_in(&record.owed) && !is_in(&record.rising);
             let is_near = Duration::from_millis(newest - record.written) <= TOO_FAR_BEHIND;
-            match order_in_one_log(&record.position, from).filter(|_| is_near) {
+            match record.position.order_in_one_log(from).filter(|_| is_near) {
                 Some(Ordering::Less) => *from = record.position.clone(),
                 Some(_) => {}
                 None => is_owed = true,
@@ -111,15 +111,6 @@ impl Resume {
 
 fn latest_with<'a>(checkpoints: &'a [Checkpoint], fingerprint: &str) -> Option<&'a Checkpoint> {
     checkpoints.iter().filter(|it| it.rules.contains_key(fingerprint)).max_by_key(|it| it.record.written)
-}
-
-/// A log that was reset repeats its files' names, but not the order in which they were begun.
-fn order_in_one_log(one: &Position, other: &Position) -> Option<Ordering> {
-    let order = one.point.partial_cmp(&other.point)?;
-    let (Some(one_begun), Some(other_begun)) = (one.created, other.created) else { return Some(order) };
-    let by_age = one_begun.cmp(&other_begun);
-    let is_same_file = one.point.file == other.point.file;
-    (by_age.is_eq() || by_age == order && !is_same_file).then_some(order)
 }
 
 /// A table on which two records disagree is left to differ from the server's, unless the log then explains it.

@@ -4,18 +4,21 @@
 use std::time::{Duration, Instant};
 
 use super::catch_up::CatchUp;
-use super::checkpointer::{Checkpointer, SAVE_EVERY};
+use super::checkpointer::{Checkpointer, RENEW_EVERY, SAVE_EVERY};
 use super::log_end::LogEndTracker;
 use super::outbox::Repeating;
 use super::session::Session;
 use super::standby::Standby;
 use super::{Action, Config, Input, Outbox, Resume, Started, Status};
 use crate::error::{Error, Result};
-use crate::model::{Checkpoint, Claim, LeaseNote, LogEnd, Point, Saved, Topology};
+use crate::model::{Checkpoint, Claim, LEASE_LIFETIME, LeaseNote, LogEnd, Point, Saved, Topology};
 use crate::plan::Reason;
 use crate::retry::{Backoff, TIMEOUT};
 use crate::rules::KeyShapes;
 
+/// An overlap only repeats deletes, so a standby can be eager.
+const TAKE_OVER_AFTER: Duration = Duration::from_millis(250);
+const REMEMBER_LOSSES_FOR: Duration = Duration::from_secs(60);
 const REVIEW_EVERY: Duration = Duration::from_secs(1);
 /// A daemon that cannot read the binlog for this long lets a standby try. A restart of MySQL is shorter.
 const HAND_OVER_AFTER: Duration = Duration::from_secs(15);
@@ -78,6 +81,8 @@ pub struct Engine {
     name: String,
     backoff: Backoff,
     stop_asked_at: Option<Instant>,
+    /// The last few times that another daemon took the lease from this one.
+    lease_lost_at: Vec<Instant>,
 
     log_end: LogEndTracker,
     first_deletes: CatchUp,
@@ -113,6 +118,7 @@ impl Engine {
             connection: CacheState::new(false, now),
             backoff: Backoff::default(),
             stop_asked_at: None,
+            lease_lost_at: Vec::new(),
             log_end: LogEndTracker::new(now),
             first_deletes: CatchUp::default(),
             sync: None,
@@ -171,7 +177,7 @@ impl Engine {
             (Input::Connected { is_cluster }, _) => {
                 self.connection = CacheState::new(is_cluster, now);
                 self.redis_failure = None;
-                out.push(Action::ClaimLease(self.note_without_progress(now)));
+                out.push(self.claim_without_progress(now));
             }
             (Input::Claimed(claim), _) => self.claimed(claim, out),
             (Input::LeaseRead { name, note }, Role::Standby(standby)) if name == self.name => {
@@ -184,7 +190,13 @@ impl Engine {
                 self.connection.down_shards = shards
             }
             (Input::Started(started), Role::Starting { .. }) => self.begin_session(*started, out),
-            (Input::Saved(saved), Role::Active { .. }) => self.saved(saved, out),
+            (Input::Saved { checkpoint, has_watches }, Role::Active { session, checkpointer }) => {
+                checkpointer.saved();
+                if has_watches {
+                    session.watches.stored();
+                }
+                self.saved(checkpoint, out);
+            }
             (Input::CacheReviewed { topology: Topology::Changed(reason), .. }, _) => {
                 tracing::info!("Redis: {reason}; going on from the checkpoint that it holds now");
                 self.disconnect(false, AfterDisconnect::ConnectAt(now), out);
@@ -242,7 +254,7 @@ impl Engine {
             }
             Role::Starting { lease, .. } => {
                 if lease.take_turn(out) {
-                    out.push(Action::ClaimLease(self.note_without_progress(now)));
+                    out.push(self.claim_without_progress(now));
                 }
             }
             Role::Active { .. } => {
@@ -305,8 +317,16 @@ impl Engine {
         }
     }
 
-    fn note_without_progress(&self, now: Instant) -> LeaseNote {
-        LeaseNote { progress: None, server: self.log_end.instance(now).map(String::from) }
+    fn claim_without_progress(&self, now: Instant) -> Action {
+        let note = LeaseNote { progress: None, server: self.log_end.instance(now).map(String::from) };
+        Action::ClaimLease { note, overdue: None }
+    }
+
+    /// How long a standby lets the lease go unrenewed. It doubles for a while each time that this daemon loses the lease,
+    /// so that two daemons on a slow host do not keep taking it from each other.
+    fn take_over_after(&self, now: Instant) -> Duration {
+        let recent = self.lease_lost_at.iter().filter(|at| now < **at + REMEMBER_LOSSES_FOR).count();
+        LEASE_LIFETIME.min(TAKE_OVER_AFTER * (1 << recent))
     }
 
     fn claimed(&mut self, claim: Claim, out: &mut Outbox) {
@@ -321,30 +341,35 @@ impl Engine {
                     tracing::info!("taking over");
                 }
                 self.is_standby = false;
-                self.role = Role::Starting { lease: Repeating::new(SAVE_EVERY, now + SAVE_EVERY) };
+                self.role = Role::Starting { lease: Repeating::new(RENEW_EVERY, now + RENEW_EVERY) };
                 out.push(Action::LoadCheckpoint);
             }
             (Claim::Taken { .. }, Role::Starting { .. } | Role::Active { .. }) => {
+                self.lease_lost_at.insert(0, now);
+                self.lease_lost_at.truncate(4);
                 self.disconnect(false, AfterDisconnect::ConnectAt(now), out);
             }
-            (Claim::Taken { server }, Role::Standby(_)) => self.stand_by(server.as_deref(), out),
-            (Claim::Taken { server }, _) => {
+            (Claim::Taken { server, renewal }, Role::Standby(_)) => self.stand_by(server.as_deref(), renewal, out),
+            (Claim::Taken { server, renewal }, _) => {
                 tracing::info!("another daemon holds the lease; standing by");
                 self.role = Role::Standby(Standby::new(now).into());
+                out.push(Action::FollowSchema);
                 self.is_standby = true;
                 self.has_checkpoint = false;
                 self.start_failure = None;
                 // The active daemon sweeps for those.
                 self.has_missed_changes = false;
-                self.stand_by(server.as_deref(), out);
+                self.stand_by(server.as_deref(), renewal, out);
             }
         }
     }
 
     /// `theirs` is the MySQL server that the lease's holder reads.
-    fn stand_by(&mut self, theirs: Option<&str>, out: &mut Outbox) {
+    fn stand_by(&mut self, theirs: Option<&str>, renewal: String, out: &mut Outbox) {
+        let take_over_after = self.take_over_after(out.now);
         let Role::Standby(standby) = &mut self.role else { return };
         let is_compared = standby.compare_servers(&self.config.name, self.log_end.instance(out.now), theirs, out.now);
+        standby.note_renewal(renewal, take_over_after, out.now);
         match standby.other_name().map(String::from) {
             Some(other) if standby.has_collided_for_good(out.now) => self.run_beside(other, out),
             // If it has run under that name before, the collision is no failover.
@@ -401,6 +426,7 @@ impl Engine {
     }
 
     fn begin_session(&mut self, started: Started, out: &mut Outbox) {
+        let Role::Starting { lease } = &mut self.role else { return };
         let mut session = Box::new(Session::new(&self.config, started, self.connection.is_cluster, out));
         session.handle(Input::ShardsDown(std::mem::take(&mut self.connection.down_shards)), out);
         if let Some(past) = &self.past_shapes {
@@ -409,7 +435,9 @@ impl Engine {
         if std::mem::take(&mut self.has_missed_changes) {
             session.owe_all(Reason::LostLog, out);
         }
-        self.role = Role::Active { session, checkpointer: Checkpointer::new(out.now) };
+        // A renewal may be under way.
+        let lease = std::mem::replace(lease, Repeating::new(RENEW_EVERY, out.now));
+        self.role = Role::Active { session, checkpointer: Checkpointer::new(lease, out.now) };
         self.has_run = true;
         self.has_streamed = true;
         self.start_failure = None;
@@ -417,9 +445,6 @@ impl Engine {
 
     fn saved(&mut self, saved: Saved, out: &mut Outbox) {
         let now = out.now;
-        if let Role::Active { checkpointer, .. } = &mut self.role {
-            checkpointer.saved();
-        }
         match saved {
             Saved::Everywhere => {
                 self.has_checkpoint = true;
@@ -462,10 +487,7 @@ impl Engine {
     fn stop(&mut self, out: &mut Outbox) {
         self.stop_asked_at.get_or_insert(out.now);
         match &mut self.role {
-            Role::Active { session, checkpointer } => {
-                session.stop_reading();
-                checkpointer.hurry(out.now);
-            }
+            Role::Active { session, .. } => session.stop_reading(),
             Role::Disconnecting { .. } => {}
             _ => self.disconnect(true, AfterDisconnect::Exit(Ok(())), out),
         }

@@ -12,9 +12,10 @@ use super::ledger::{Ledger, Sent, WorkStart};
 use super::outbox::has_hung;
 use super::owed::OwedSweeps;
 use super::visibility_probe::VisibilityProbe;
+use super::watch::Watches;
 use super::{
-    Action, Batch, Config, Input, Job, JobReport, Join, Outbox, Pass, Queue, Rejoined, ReplicaStatus, Started, Status,
-    SweepClass,
+    Action, Batch, Config, Input, Job, JobReport, Join, Outbox, Pass, Queue, Refreshed, Rejoined, ReplicaStatus,
+    Started, Status, SweepClass,
 };
 use crate::model::{LogEnd, Point, Record, Signatures, Slots, Topology};
 use crate::plan::{Reason, Speed, Work};
@@ -57,6 +58,7 @@ pub struct Session {
     /// Rules whose sweep has spared a key that may be no cache.
     spared: BTreeSet<RuleId>,
     filters: BloomUpkeep,
+    pub watches: Watches,
 }
 
 impl Session {
@@ -83,6 +85,7 @@ impl Session {
             incomplete: fit.incomplete(),
             spared: sweeps.spared,
             filters: BloomUpkeep::new(rules, out.now),
+            watches: Watches::new(config, out),
         };
         session.owed.set_blind(fit.blind());
         session.owe_rules(&sweeps.owed, Speed::Full, sweeps.reason, out);
@@ -119,7 +122,8 @@ impl Session {
             }
             Input::Rejoined(rejoined) => self.rejoin(*rejoined, out),
             Input::Probed { server, result } => self.probes[server].answered(result, &mut self.ledger, out.now),
-            Input::Deleted { pass, refused } => {
+            Input::Deleted { pass, refused, before } => {
+                self.watches.sent(pass, &before, out);
                 self.owed.refuse(refused, &self.rules);
                 let batch =
                     if matches!(pass, Pass::Second(_)) { &mut self.second_batch } else { &mut self.first_batch };
@@ -137,7 +141,7 @@ impl Session {
                 }
                 self.last_slots = slots;
             }
-            _ => {}
+            input => self.watches.handle(input, out),
         }
     }
 
@@ -165,7 +169,25 @@ impl Session {
             self.shapes.add_to_rule(*rule, shapes);
         }
         count_sweeps(&report.follow_up, out);
+        let is_first_pass = self.jobs.runs_first_pass(queue);
         self.jobs.finish(queue, &report.follow_up, out.now);
+        match queue {
+            Queue::LookUp(rule) if self.watches.admits(report.found.len() + report.follow_up.count(), false, out) => {
+                self.watch_refreshes(&report.follow_up, is_first_pass, out);
+                for (key, is_change) in report.found {
+                    self.watches.invalidated_by_job(rule, key, is_change, out);
+                }
+            }
+            Queue::Refresh(rule) => {
+                for Refreshed { key, before, stored } in report.refreshed {
+                    if !self.jobs.has_waiting_refresh(rule, &key) {
+                        self.watches.refreshed(key, before, stored, out);
+                    }
+                }
+            }
+            Queue::KeepFilter(rule) => self.filters.set_contested(rule, report.is_contested, &self.rules),
+            _ => {}
+        }
         self.owed.refuse(report.refused, &self.rules);
         self.owed.miss(&report.missed);
         self.spared.retain(|rule| !report.no_longer_spared.contains(rule));
@@ -177,9 +199,6 @@ impl Session {
                      `unstale check` names it, and says what to do"
                 );
             }
-        }
-        if let Queue::KeepFilter(rule) = queue {
-            self.filters.set_contested(rule, report.is_contested, &self.rules);
         }
     }
 
@@ -219,6 +238,7 @@ impl Session {
             self.send(batch, &sent, out);
             self.second_batch = Some(sent);
         }
+        self.watches.poll(out);
         self.keep_filters(out);
         self.jobs.poll(&self.shapes, out);
         if self.reading_since.is_none() && !self.is_stopping && self.ledger.make_room(&self.rules, out) {
@@ -244,7 +264,20 @@ impl Session {
                 self.jobs.submit(work, sent.pass, &holds, &mut batch.refreshes_to_delete, out.now);
             }
         }
+        if self.watches.sending(&mut batch, self.ledger.position.is_far_behind(), out) {
+            for work in &batch.works {
+                self.watch_refreshes(work, batch.pass == Pass::First, out);
+            }
+        }
         out.push(Action::Delete(batch));
+    }
+
+    fn watch_refreshes(&mut self, work: &Work, is_change: bool, out: &mut Outbox) {
+        work.queries.each(|rule, query| {
+            if self.jobs.has_waiting_refresh(rule, query.key()) {
+                self.watches.await_refresh(rule, query.key(), is_change, out);
+            }
+        });
     }
 
     fn keep_filters(&mut self, out: &mut Outbox) {
@@ -305,6 +338,7 @@ impl Session {
             record: record.into(),
             shapes: self.shapes.clone(),
             signatures: self.signatures.clone(),
+            watches: self.watches.begin_save(),
         })
     }
 
@@ -355,6 +389,7 @@ impl Session {
             Some(self.ledger.resume_at(WorkStart::oldest(oldest.into_iter().flatten())).point.to_string());
         status.pending_keys = self.ledger.pending_keys();
         status.pending_bytes = self.ledger.pending_bytes();
+        status.watched_keys = self.watches.len();
         status.pending_sweeps = self.jobs.sweeps(|_| true).len();
         let mut broken: BTreeSet<_> = self.owed.stuck().collect();
         broken.extend(self.incomplete.iter().chain(&self.spared).chain(&self.filters.contested));

@@ -4,9 +4,11 @@ use std::time::{Duration, Instant};
 
 use super::outbox::Repeating;
 use super::{Action, Outbox};
-use crate::model::{LeaseNote, LogEnd, Point};
+use crate::model::{LEASE_LIFETIME, LeaseNote, LogEnd, Point};
 
-const CLAIM_EVERY: Duration = Duration::from_millis(250);
+const CLAIM_EVERY: Duration = Duration::from_millis(40);
+/// It looks for a missing checkpoint no more often than this.
+const FIND_EVERY: Duration = Duration::from_millis(250);
 const READ_EVERY: Duration = Duration::from_secs(1);
 /// While a `/sync` waits, the lease is read back to back this many times, and then once a millisecond.
 const EAGER_READS: u32 = 20;
@@ -20,6 +22,9 @@ const NOTICE_TIME: Duration = Duration::from_secs(4);
 pub struct Standby {
     began: Instant,
     claim: Repeating,
+    /// The holder's last renewal, and when it was first seen.
+    renewal: (String, Instant),
+    is_overdue: bool,
     read: Repeating,
     reads_since_sync: u32,
     read_sent_at: Instant,
@@ -33,7 +38,7 @@ pub struct Standby {
     agreed_at: Instant,
     /// The name to run under, while it does.
     other_name: Option<String>,
-    is_finding_checkpoint: bool,
+    find_checkpoint: Repeating,
 }
 
 struct Unconfirmed {
@@ -47,6 +52,8 @@ impl Standby {
         Self {
             began: now,
             claim: Repeating::new(CLAIM_EVERY, now + CLAIM_EVERY),
+            renewal: (String::new(), now),
+            is_overdue: false,
             read: Repeating::new(READ_EVERY, now),
             reads_since_sync: 0,
             read_sent_at: now,
@@ -55,13 +62,14 @@ impl Standby {
             distrusted_until: now,
             agreed_at: now,
             other_name: None,
-            is_finding_checkpoint: false,
+            find_checkpoint: Repeating::new(FIND_EVERY, now),
         }
     }
 
     pub fn poll(&mut self, name: &str, server: Option<&str>, is_sync_waiting: bool, out: &mut Outbox) {
         if self.claim.take_turn(out) {
-            out.push(Action::ClaimLease(LeaseNote { progress: None, server: server.map(String::from) }));
+            let note = LeaseNote { progress: None, server: server.map(String::from) };
+            out.push(Action::ClaimLease { note, overdue: self.is_overdue.then(|| self.renewal.0.clone()) });
         }
         if self.read.take_turn(out) {
             self.read_sent_at = out.now;
@@ -78,10 +86,24 @@ impl Standby {
         self.read.set_due(now);
     }
 
-    /// The lease is still taken. Compares the holder's MySQL server with ours; each is `None` if unknown. Returns
+    /// The lease is still taken. It is overdue once the same renewal has been seen for too long, by our own clock.
+    pub fn note_renewal(&mut self, renewal: String, take_over_after: Duration, now: Instant) {
+        self.claim.answered();
+        if renewal != self.renewal.0 {
+            self.renewal = (renewal, now);
+        }
+        // A daemon of another MySQL server is not ours to replace in a hurry.
+        let limit = if self.other_name.is_some() { LEASE_LIFETIME } else { take_over_after };
+        // A lease that names no renewal can only expire.
+        self.is_overdue = !self.renewal.0.is_empty() && now >= self.renewal.1 + limit;
+        if self.is_overdue {
+            self.claim.set_due(now);
+        }
+    }
+
+    /// Compares the holder's MySQL server with ours; each is `None` if unknown. Returns
     /// whether it is now clear whose standby we are.
     pub fn compare_servers(&mut self, base_name: &str, ours: Option<&str>, theirs: Option<&str>, now: Instant) -> bool {
-        self.claim.answered();
         self.other_name = match (ours, theirs) {
             (Some(ours), Some(theirs)) if ours != theirs => Some(format!("{base_name}@{ours}")),
             _ => None,
@@ -103,14 +125,13 @@ impl Standby {
     }
 
     pub fn find_checkpoint(&mut self, name: &str, out: &mut Outbox) {
-        if !self.is_finding_checkpoint {
-            self.is_finding_checkpoint = true;
+        if self.find_checkpoint.take_turn(out) {
             out.push(Action::FindCheckpoint { name: name.into() });
         }
     }
 
     pub fn checkpoint_found(&mut self) {
-        self.is_finding_checkpoint = false;
+        self.find_checkpoint.answered();
     }
 
     pub fn lease_read(&mut self, note: LeaseNote, now: Instant) {

@@ -26,6 +26,8 @@ pub struct Status {
     pub pending_keys: usize,
     pub pending_bytes: usize,
     pub pending_sweeps: usize,
+    #[serde(default)]
+    pub watched_keys: usize,
     pub rules: usize,
     pub broken_rules: Vec<String>,
     /// In the order listed. Empty unless the daemon is active, since only then are they asked.

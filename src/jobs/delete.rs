@@ -3,12 +3,14 @@
 
 use std::io::Write;
 
-use super::Context;
+use futures_util::future::try_join;
+
+use super::{Context, watch};
 use crate::cache::values::Seen;
 use crate::cache::{CommandBatch, Refused};
 use crate::engine::{self, Pass, Refusal, Refusals};
 use crate::error::Result;
-use crate::model::printable;
+use crate::model::{Held, printable};
 use crate::plan::Speed;
 use crate::rules::{Invalidation, RuleId};
 
@@ -87,8 +89,8 @@ impl<'a> Deletes<'a> {
     }
 }
 
-/// Sends the exact keys of one of the engine's batches.
-pub async fn exact(context: &Context, batch: &engine::Batch) -> Result<Refusals> {
+/// Sends the exact keys of one of the engine's batches. Also returns what its `read_first` held.
+pub async fn exact(context: &Context, batch: &engine::Batch) -> Result<(Refusals, Vec<Held>)> {
     let is_second = matches!(batch.pass, Pass::Second(_));
     let mut deletes = Deletes::new(context);
     for list in batch.works.iter().map(|work| &work.keys).chain([&batch.refreshes_to_delete]) {
@@ -99,7 +101,8 @@ pub async fn exact(context: &Context, batch: &engine::Batch) -> Result<Refusals>
         });
     }
     let mut refused = Refusals::new();
-    deletes.send(&mut refused).await?;
+    // Both go out at once, and Redis runs them in this order.
+    let (before, ()) = try_join(watch::read_first(context, &batch.read_first), deletes.send(&mut refused)).await?;
 
     let counters = &context.counters;
     let counter = if is_second { &counters.second_deletes } else { &counters.first_deletes };
@@ -107,7 +110,7 @@ pub async fn exact(context: &Context, batch: &engine::Batch) -> Result<Refusals>
     for read_at in &batch.read_at {
         counters.invalidation_seconds.observe(read_at.elapsed().as_secs_f64());
     }
-    Ok(refused)
+    Ok((refused, before))
 }
 
 /// Sends `list` at the rate that `UNSTALE_SWEEP_RATE` and MySQL's load allow.

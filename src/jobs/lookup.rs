@@ -1,13 +1,13 @@
 //! `lookup` rules: a query finds the keys that a changed row reaches through other tables.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use tokio::time::timeout_at;
 
 use super::Context;
 use super::delete::Deletes;
-use crate::engine::JobReport;
+use crate::engine::{JobReport, watched_key};
 use crate::error::{Error, Result};
 use crate::model::{PackedValues, Projection, Shapes, TableName, Value};
 use crate::mysql::{Connection, ResultColumn, results};
@@ -19,11 +19,13 @@ const MOST_ROWS: usize = 10_000;
 const LONGEST_JOB: Duration = Duration::from_secs(5);
 /// Further keys that one job finds for a `refresh` rule are deleted.
 const MOST_REFRESHES: usize = 20_000;
+/// More keys than the watch takes at once.
+const MOST_REPORTED: usize = 20_000;
 
 pub(super) async fn run(
     context: &Context,
     id: RuleId,
-    rows: &BTreeSet<(Vec<u8>, Age)>,
+    rows: &BTreeMap<(Vec<u8>, Age), bool>,
     has_overflowed: bool,
     report: &mut JobReport,
 ) -> Result<()> {
@@ -32,11 +34,18 @@ pub(super) async fn run(
     if has_overflowed {
         return give_up(context, id, Error::mysql("too many rows have changed to look each one up"), report).await;
     }
-    for (inputs, age) in rows {
+    for ((inputs, age), is_first_pass) in rows {
         let inputs = PackedValues(inputs).unpack();
         let mut work = Work::default();
         let query = context.queries.run("lookup", async |mysql| find(mysql, id, rule, &inputs, *age, &mut work).await);
         let found = timeout_at((began + LONGEST_JOB).into(), query).await;
+        work.keys.each(|_, invalidation| {
+            if report.found.len() < MOST_REPORTED
+                && let Some(key) = watched_key(invalidation)
+            {
+                report.found.push((key, *is_first_pass));
+            }
+        });
         // Even a query that then failed may have found some keys.
         invalidate(context, work, report).await?;
         match found.unwrap_or(Err(Error::mysql("the lookups take too long"))) {

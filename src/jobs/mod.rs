@@ -9,6 +9,7 @@ pub mod refresh;
 pub mod startup;
 pub mod sweep;
 pub mod validate;
+pub mod watch;
 
 use std::rc::Rc;
 

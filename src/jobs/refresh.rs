@@ -8,9 +8,9 @@ use tokio::time::timeout_at;
 use super::delete::Deletes;
 use super::{Context, QueryPool, TIME_LIMIT};
 use crate::cache::values::{self, Observed};
-use crate::engine::JobReport;
+use crate::engine::{JobReport, Refreshed};
 use crate::error::{Error, Result};
-use crate::model::{PackedValues, Value};
+use crate::model::{Digest, Held, PackedValues, Value};
 use crate::mysql::results;
 use crate::rules::{Invalidation, Query, RuleId};
 
@@ -28,24 +28,32 @@ pub(super) async fn run(
     let settings = &context.settings;
     // An old value is served until its key is dealt with, so that must not take long.
     let deadline = since + TIME_LIMIT;
-    let keys: Vec<_> = keys.iter().filter(|(key, _)| !settings.protect.matches(key)).collect();
+    let (protected, keys): (Vec<_>, Vec<_>) = keys.iter().partition(|(key, _)| settings.protect.matches(key));
+    for (key, _) in protected {
+        report.refreshed.push(Refreshed { key: key.clone(), before: Held::Exempt, stored: None });
+    }
     for some in keys.chunks(AT_ONCE) {
+        let query = settings.rules[id].value.as_ref().filter(|_| Instant::now() < deadline && !settings.dry_run);
+        let mut observed =
+            if query.is_some() { observe(context, id, some, report).await? } else { Vec::new() }.into_iter();
         let mut deletes = Deletes::new(context);
-        match &settings.rules[id].value {
-            Some(query) if Instant::now() < deadline && !settings.dry_run => {
-                let observed = observe(context, id, some, report).await?;
-                for ((key, parameters), observed) in some.iter().zip(observed) {
-                    match observed {
-                        Observed::Nothing => deletes.publish(id, key),
-                        Observed::Unknown => deletes.add(id, Invalidation::Delete { key }),
-                        Observed::Value(seen) => match value_by(deadline, &context.queries, query, parameters).await {
-                            Some(value) => deletes.overwrite(id, key, &seen, &value),
-                            None => deletes.add(id, Invalidation::Delete { key }),
-                        },
+        for (key, parameters) in some {
+            let mut refreshed = Refreshed { key: key.clone(), before: Held::Unknown, stored: None };
+            match (observed.next(), query) {
+                (Some(Observed::Nothing), _) => deletes.publish(id, key),
+                (Some(Observed::Value(seen)), Some(query)) => {
+                    refreshed.before = seen.held();
+                    match value_by(deadline, &context.queries, query, parameters).await {
+                        Some(value) => {
+                            refreshed.stored = Some(Digest::of(&value));
+                            deletes.overwrite(id, key, &seen, &value);
+                        }
+                        None => deletes.add(id, Invalidation::Delete { key }),
                     }
                 }
+                _ => deletes.add(id, Invalidation::Delete { key }),
             }
-            _ => some.iter().for_each(|(key, _)| deletes.add(id, Invalidation::Delete { key })),
+            report.refreshed.push(refreshed);
         }
         deletes.send(&mut report.refused).await?;
     }

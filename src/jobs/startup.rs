@@ -28,8 +28,11 @@ pub struct Tables {
 
 impl Tables {
     pub async fn read(settings: &Settings, mysql: &mut Connection) -> Result<Self> {
+        Self::of(settings, Schema::load(mysql, &settings.rules).await?).await
+    }
+
+    pub async fn of(settings: &Settings, schema: Schema) -> Result<Self> {
         let rules = &settings.rules;
-        let schema = Schema::load(mysql, rules).await?;
         let fit = RuleFit::of(rules, &schema);
         let mut shapes = fit.shapes.clone();
         if rules.iter().any(|rule| rule.lookup.is_some()) {

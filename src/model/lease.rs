@@ -21,6 +21,6 @@ pub struct LeaseNote {
 pub enum Claim {
     /// No one else is known to hold it. A lease that cannot be written must not hold up deletes.
     Ours { standby_called: bool },
-    /// By a daemon that reads this instance of MySQL, if it says.
-    Taken { server: Option<String> },
+    /// By a daemon that reads this instance of MySQL, if it says. `renewal` changes each time that it renews the lease.
+    Taken { server: Option<String>, renewal: String },
 }

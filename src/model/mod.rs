@@ -11,6 +11,7 @@ mod shape;
 mod table;
 mod value;
 mod visibility;
+mod watch;
 
 pub use checkpoint::{Checkpoint, Record, Saved, Signature, Signatures};
 pub use gtid::{Gtid, GtidSet};
@@ -23,3 +24,4 @@ pub use shape::{Shape, Shapes};
 pub use table::{Case, DATABASE, TABLE, TableName, same_column};
 pub use value::{Form, PackedValues, Value, big_endian, pack, printable, unpack, uuid};
 pub use visibility::{Commits, VisibleCommits};
+pub use watch::{Digest, Finding, Held, Verdict, WatchedKey};

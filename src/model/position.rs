@@ -54,6 +54,17 @@ pub struct Position {
     pub gtids: Option<GtidSet>,
 }
 
+impl Position {
+    /// A log that was reset repeats its files' names, but not the order in which they were begun.
+    pub fn order_in_one_log(&self, other: &Self) -> Option<Ordering> {
+        let order = self.point.partial_cmp(&other.point)?;
+        let (Some(own_begun), Some(other_begun)) = (self.created, other.created) else { return Some(order) };
+        let by_age = own_begun.cmp(&other_begun);
+        let is_same_file = self.point.file == other.point.file;
+        (by_age.is_eq() || by_age == order && !is_same_file).then_some(order)
+    }
+}
+
 /// The end of the log. It may be ahead of what readers see, but everything committed before `asked` is within it.
 #[derive(Debug, Clone)]
 pub struct LogEnd {

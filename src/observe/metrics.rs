@@ -18,6 +18,7 @@ pub fn text(pipeline: &Handle, status: &Status) -> String {
         "Rules that cannot be kept as written. `unstale check` says why.",
         status.broken_rules.len() as f64,
     );
+    gauge("watched_keys", "Changed keys that are being watched for late writes.", status.watched_keys as f64);
     gauge("active", "1 for the active daemon, 0 for a standby.", (status.role == "active").into());
     gauge("dry_run", "1 in a dry run, which deletes nothing.", status.dry_run.into());
     gauge("checkpoint_age_seconds", "Time since the checkpoint was last written.", status.checkpoint_age_seconds);

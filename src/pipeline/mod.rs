@@ -1,6 +1,7 @@
 //! The loop that owns one engine: it feeds it inputs, and has tasks carry out its actions. It decides nothing itself.
 
 mod handle;
+mod kept_schema;
 mod log_end;
 mod reader;
 mod start;
@@ -19,6 +20,7 @@ use tokio::task::JoinSet;
 
 pub use handle::Handle;
 use handle::Message;
+use kept_schema::KeptSchema;
 use tasks::CacheTasks;
 
 use crate::cache::Lease;
@@ -30,6 +32,7 @@ use crate::model::{LogEnd, Saved};
 
 /// The most bytes that keys may take while they wait for their deletes.
 const MEMORY: usize = 20 << 20;
+const WATCH_MEMORY: usize = 24 << 20;
 const LONGEST_DRAIN: Duration = Duration::from_secs(4);
 
 /// From one MySQL to one Redis. It has its own status and counters.
@@ -47,6 +50,7 @@ pub struct Pipeline {
     caught_up: watch::Sender<Option<Instant>>,
     /// With its name. It outlasts a connection, since a daemon that reconnects must know the lease for its own.
     lease: Option<(String, Rc<Lease>)>,
+    schema: KeptSchema,
     connection: Option<CacheTasks>,
 }
 
@@ -61,6 +65,8 @@ impl Pipeline {
             delays: if repeats { settings.delays.clone() } else { Vec::new() },
             replicas: if repeats { settings.replicas.len() } else { 0 },
             memory: MEMORY,
+            watch_for: if repeats { settings.watch_for } else { Duration::ZERO },
+            watch_memory: WATCH_MEMORY,
             longest_drain: if repeats { LONGEST_DRAIN } else { Duration::ZERO },
         };
         let (sender, messages) = unbounded_channel();
@@ -78,6 +84,7 @@ impl Pipeline {
             log_ends: watch::Sender::new(None),
             caught_up: watch::Sender::new(None),
             lease: None,
+            schema: KeptSchema::default(),
             connection: None,
         }
     }
@@ -126,7 +133,7 @@ impl Pipeline {
             | Input::Failed(error)
             | Input::StreamFailed(error)
             | Input::Probed { result: Err(error), .. } => self.counters.count_retry(error),
-            Input::Saved(Saved::Conflict) => self.counters.count_redis_retry(),
+            Input::Saved { checkpoint: Saved::Conflict, .. } => self.counters.count_redis_retry(),
             _ => {}
         }
     }
@@ -136,9 +143,10 @@ impl Pipeline {
             Action::AskLogEnd => drop(self.ask_log_end.send(())),
             Action::CaughtUp(until) => drop(self.caught_up.send_replace(Some(until))),
             Action::CountSweeps(reasons) => self.counters.count_sweeps(reasons),
+            Action::CountUnwatched(keys) => self.counters.unwatched_keys.inc_by(keys as u64),
             Action::Connect { name, checks_access } => {
                 let lease = self.lease_for(&name);
-                let mut connection = CacheTasks::new(name, lease, self.log_ends.subscribe());
+                let mut connection = CacheTasks::new(name, lease, self.schema.clone(), self.log_ends.subscribe());
                 connection.open(self.settings.clone(), self.counters.clone(), checks_access);
                 self.connection = Some(connection);
             }

@@ -9,6 +9,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::watch;
 use tokio::time::{sleep, sleep_until};
 
+use super::kept_schema::KeptSchema;
 use super::stream::Stream;
 use super::table_check::TableCheck;
 use super::tasks::Inputs;
@@ -29,16 +30,17 @@ const MOST_REFUSALS: u32 = 3;
 /// In a backlog more is on its way, and larger batches cost both servers less.
 const BACKLOG_BATCH: Duration = Duration::from_millis(5);
 
-/// All that passes between the reader and the engine.
-pub struct EngineLink {
+/// All that passes between the reader and the rest of the pipeline.
+pub struct ReaderLink {
     pub inputs: Inputs,
     pub read_more: UnboundedReceiver<()>,
     pub log_ends: watch::Receiver<Option<LogEnd>>,
+    pub schema: KeptSchema,
 }
 
 pub struct Reader {
     context: Rc<Context>,
-    link: EngineLink,
+    link: ReaderLink,
     /// For the schema.
     mysql: Connection,
     cursor: Cursor,
@@ -57,7 +59,7 @@ pub struct Reader {
 impl Reader {
     pub fn new(
         context: Rc<Context>,
-        link: EngineLink,
+        link: ReaderLink,
         mysql: Connection,
         cursor: Cursor,
         planner: Planner,
@@ -84,6 +86,11 @@ impl Reader {
         let signatures = self.planner.known.signatures.clone();
         let started = Started { position: self.position(), fit: self.fit.clone(), shapes, signatures, sweeps };
         self.link.inputs.send(Input::Started(started.into()));
+    }
+
+    /// For a start that has not noted which tables have rows. Until they are, an unlogged TRUNCATE cannot show.
+    pub fn check_tables_soon(&mut self) {
+        self.table_check.hurry_to(Instant::now() + Duration::from_secs(1));
     }
 
     fn position(&self) -> ReaderProgress {
@@ -185,7 +192,7 @@ impl Reader {
                     // The schema may have been changed outside the log.
                     if let Some(in_doubt) = self.planner.table_map(id, body) {
                         self.reload(Some(&in_doubt)).await?;
-                        self.table_check.hurry();
+                        self.table_check.hurry_to(Instant::now());
                     }
                     continue;
                 }
@@ -312,5 +319,11 @@ impl Reader {
         }
         self.schema_read_at = Some(Instant::now());
         self.link.inputs.send(Input::SchemaRead(self.fit.clone()));
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        self.link.schema.put_back(&mut self.planner, &self.cursor);
     }
 }

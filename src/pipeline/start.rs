@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::rc::Rc;
 
-use super::reader::{EngineLink, Reader};
+use super::reader::{Reader, ReaderLink};
 use super::stream::Stream;
 use super::table_check;
 use crate::cache::inspect;
@@ -15,7 +15,7 @@ use crate::model::StartFrom;
 use crate::mysql::{Connection, server, unlogged};
 
 /// Goes on as the reader. Returns only if the start fails.
-pub async fn run(context: Rc<Context>, resume: Resume, link: EngineLink) -> Result<Infallible> {
+pub async fn run(context: Rc<Context>, resume: Resume, link: ReaderLink) -> Result<Infallible> {
     let settings = &context.settings;
     let mut mysql = Connection::open(&settings.mysql).await?;
     check_logging(&context, &mut mysql, &resume).await?;
@@ -32,19 +32,38 @@ pub async fn run(context: Rc<Context>, resume: Resume, link: EngineLink) -> Resu
         log_end: &log_end,
         replication: replication.as_ref(),
     };
-    let (Tables { schema, fit, mut shapes }, stream) = tokio::try_join!(
-        read_tables(&context, &mut mysql, &resume),
-        Stream::open(settings, circumstances.stream_request(), &log_end)
-    )?;
+    let open = Stream::open(settings, circumstances.stream_request(), &log_end);
+    let (stream, tables, is_kept) = match &resume.signatures {
+        // Whether the kept schema will do depends on where the stream begins.
+        Some(stored) if link.schema.is_there() => {
+            let stream = open.await?;
+            match link.schema.take_for(&stream, stored, &mut mysql).await? {
+                Some(schema) => (stream, Tables::of(settings, schema).await?, true),
+                None => (stream, Tables::read(settings, &mut mysql).await?, false),
+            }
+        }
+        _ => {
+            let (stream, tables) = tokio::try_join!(open, Tables::read(settings, &mut mysql))?;
+            (stream, tables, false)
+        }
+    };
+    check_rules(&context, &mut mysql, &tables, &resume).await?;
+    let Tables { schema, fit, mut shapes } = tables;
     resume.add_shapes_to(&mut shapes);
     context.queries.server.replace(Some(mysql.server.clone()));
     context.colons.load(&context.cache).await?;
 
     let is_same_log = circumstances.is_same_server() && stream.join == Join::SameLog;
     let mut planner = startup::planner(settings, schema, &mysql, &resume, is_same_log);
-    table_check::note_rows_at_start(settings, &mut mysql, &mut planner).await?;
+    // A takeover must not wait for it.
+    if !is_kept {
+        table_check::note_rows_at_start(settings, &mut mysql, &mut planner).await?;
+    }
     let sweeps = circumstances.sweeps(stream.join);
-    let reader = Reader::new(context.clone(), link, mysql, stream.cursor, planner, fit, log_end);
+    let mut reader = Reader::new(context.clone(), link, mysql, stream.cursor, planner, fit, log_end);
+    if is_kept {
+        reader.check_tables_soon();
+    }
     reader.announce_start(shapes, sweeps);
     Ok(reader.run(stream.binlog).await)
 }
@@ -65,9 +84,8 @@ async fn check_logging(context: &Context, mysql: &mut Connection, resume: &Resum
     Ok(())
 }
 
-async fn read_tables(context: &Context, mysql: &mut Connection, resume: &Resume) -> Result<Tables> {
+async fn check_rules(context: &Context, mysql: &mut Connection, tables: &Tables, resume: &Resume) -> Result<()> {
     let settings = &context.settings;
-    let tables = Tables::read(settings, mysql).await?;
     Error::unless_empty(validate::rule_problems(settings, mysql, &tables.schema, &resume.new).await?)?;
     for id in tables.fit.incomplete().into_iter().take(MOST_PROBLEMS_SHOWN) {
         tracing::warn!(rule = %settings.rules[id], "a rule has lost its table or a column");
@@ -75,7 +93,7 @@ async fn read_tables(context: &Context, mysql: &mut Connection, resume: &Resume)
     for problem in validate::blind_spots(&settings.rules, &tables.schema, |_| true).values().take(MOST_PROBLEMS_SHOWN) {
         tracing::error!("{problem}");
     }
-    Ok(tables)
+    Ok(())
 }
 
 /// Whether `UNSTALE_START_FROM=now` may be meeting a lost checkpoint, and not a first start.

@@ -47,10 +47,10 @@ impl TableCheck {
         Self::RestingUntil(Instant::now() + if is_unchanged { SHORTEST_REST } else { Duration::ZERO })
     }
 
-    /// For when the log hints at a change.
-    pub fn hurry(&mut self) {
+    /// Ends the rest by then.
+    pub fn hurry_to(&mut self, moment: Instant) {
         if let Self::RestingUntil(until) = self {
-            *until = Instant::now();
+            *until = moment.min(*until);
         }
     }
 

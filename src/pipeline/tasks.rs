@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 
-use super::reader::EngineLink;
+use super::kept_schema::{self, KeptSchema};
+use super::reader::ReaderLink;
 use super::{start, store, visibility};
-use crate::cache::{Lease, Reply, Request, access, topology};
+use crate::cache::{Lease, Reply, Request, access, topology, tracking};
 use crate::config::Settings;
 use crate::counters::Counters;
 use crate::engine::{Action, Input, Question, Resume};
@@ -44,6 +45,7 @@ impl Inputs {
 pub struct CacheTasks {
     name: Rc<str>,
     lease: Rc<Lease>,
+    schema: KeptSchema,
     log_ends: watch::Receiver<Option<LogEnd>>,
     tasks: JoinSet<()>,
     inputs: Inputs,
@@ -55,15 +57,18 @@ pub struct CacheTasks {
     context: Option<Rc<Context>>,
     store: Option<UnboundedSender<Action>>,
     reader: Option<UnboundedSender<()>>,
+    follower: Option<AbortHandle>,
+    tracking: Option<AbortHandle>,
     probes: Vec<UnboundedSender<Option<Box<Question>>>>,
 }
 
 impl CacheTasks {
-    pub fn new(name: String, lease: Rc<Lease>, log_ends: watch::Receiver<Option<LogEnd>>) -> Self {
+    pub fn new(name: String, lease: Rc<Lease>, schema: KeptSchema, log_ends: watch::Receiver<Option<LogEnd>>) -> Self {
         let (sender, events) = unbounded_channel();
         Self {
             name: name.into(),
             lease,
+            schema,
             log_ends,
             tasks: JoinSet::new(),
             inputs: Inputs(sender),
@@ -73,6 +78,8 @@ impl CacheTasks {
             context: None,
             store: None,
             reader: None,
+            follower: None,
+            tracking: None,
             probes: Vec::new(),
         }
     }
@@ -127,15 +134,28 @@ impl CacheTasks {
             Action::Probe { server, question } => drop(self.probes[server].send(question)),
             Action::ReadMore => send(&self.reader, ()),
             Action::Delete(batch) => self.spawn(async move {
-                Ok(Input::Deleted { pass: batch.pass, refused: jobs::delete::exact(&context, &batch).await? })
+                let (refused, before) = jobs::delete::exact(&context, &batch).await?;
+                Ok(Input::Deleted { pass: batch.pass, refused, before })
             }),
+            Action::Inspect(inspections) => {
+                self.spawn(async move { Ok(Input::Inspected(jobs::watch::inspect(&context, &inspections).await?)) });
+            }
+            Action::StartTracking => self.start_tracking(context),
+            Action::StopTracking => stop(&mut self.tracking),
             Action::RunJob { queue, job, shapes } => {
                 let name = self.name.clone();
                 self.spawn(async move {
                     Ok(Input::JobDone { queue, report: jobs::run(&context, &name, job, &shapes).await?.into() })
                 });
             }
+            Action::ClaimLease { note, overdue } => {
+                self.spawn(store::claim(context, self.lease.clone(), note, overdue))
+            }
             Action::ReviewCache { refused } => self.spawn(review(context, refused)),
+            Action::FollowSchema => {
+                let follow = kept_schema::follow(context.settings.clone(), self.schema.clone());
+                self.follower = Some(self.tasks.spawn_local(follow));
+            }
             Action::StartReader(resume) => self.start_reader(context, *resume),
             // The rest is about the lease and the checkpoint.
             action => send(&self.store, action),
@@ -150,15 +170,32 @@ impl CacheTasks {
     }
 
     fn start_reader(&mut self, context: Rc<Context>, resume: Resume) {
+        stop(&mut self.follower);
         for server in 0..=context.settings.replicas.len() {
             let (sender, questions) = unbounded_channel();
             self.tasks.spawn_local(visibility::serve(context.clone(), server, questions, self.inputs.clone()));
             self.probes.push(sender);
         }
         let (sender, read_more) = unbounded_channel();
-        let link = EngineLink { inputs: self.inputs.clone(), read_more, log_ends: self.log_ends.clone() };
+        let link = ReaderLink {
+            inputs: self.inputs.clone(),
+            read_more,
+            log_ends: self.log_ends.clone(),
+            schema: self.schema.clone(),
+        };
         self.reader = Some(sender);
         self.spawn(async move { match start::run(context, resume, link).await? {} });
+    }
+
+    fn start_tracking(&mut self, context: Rc<Context>) {
+        stop(&mut self.tracking);
+        let inputs = self.inputs.clone();
+        self.tracking = Some(self.tasks.spawn_local(async move {
+            let started = || inputs.send(Input::TrackingStarted);
+            let written = |keys| inputs.send(Input::Written(keys));
+            let Err(error) = tracking::follow(&context.cache, &context.settings.rules, started, written).await;
+            inputs.send(Input::TrackingEnded(error));
+        }));
     }
 
     pub async fn close(mut self, releases_lease: bool) {
@@ -166,6 +203,12 @@ impl CacheTasks {
         if let Some(context) = self.context.filter(|context| releases_lease && !context.settings.dry_run) {
             let _ = tokio::time::timeout(RELEASE_TIMEOUT, self.lease.release(&context.cache)).await;
         }
+    }
+}
+
+fn stop(task: &mut Option<AbortHandle>) {
+    if let Some(task) = task.take() {
+        task.abort();
     }
 }
 

@@ -50,3 +50,4 @@ mod starts;
 mod tls;
 mod topologies;
 mod unlogged;
+mod watch;

@@ -35,6 +35,7 @@ fn the_settings_page_has_the_words_of_help_and_the_acl_that_is_tested() {
     }
     assert_eq!(page.matches("\n| `UNSTALE_").count(), variables::ALL.len());
     assert!(page.contains(&format!("{}\n", crate::redis_faults::LEAST_ACL)));
+    assert!(page.contains(crate::redis_faults::WATCH_ACL));
 }
 
 #[test]

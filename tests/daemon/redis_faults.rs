@@ -205,6 +205,8 @@ fn a_checkpoint_that_cannot_be_written_holds_up_no_delete() {
 /// What the docs give as the least that the daemon's Redis user needs, beside the rules' own keys.
 pub const LEAST_ACL: &str = "~unstale:* +unlink +scan +eval +hget +hset +hdel +hgetall +pexpire +sadd +sscan +select +cluster|nodes +asking \
      +type +pttl +info";
+/// What the docs add for the watch.
+pub const WATCH_ACL: &str = "+get +strlen +hlen +hkeys +hstrlen +client|tracking +subscribe &__redis__:invalidate";
 /// What the first release's docs gave. It must go on working.
 pub const FIRST_ACL: &str =
     "~unstale:* +unlink +scan +eval +hget +hset +hdel +hgetall +pexpire +sadd +sscan +select +cluster|nodes +asking";

@@ -136,3 +136,69 @@ fn the_roles_hold_while_redis_evicts_the_lease() {
     active.kill();
     wait("the standby takes over", || standby.role() == "active");
 }
+
+/// How many statements read the columns of the rules' tables, as a schema's load does.
+fn schema_reads(mysql: &Database) -> u64 {
+    mysql
+        .value(
+            "SELECT VARIABLE_VALUE FROM information_schema.GLOBAL_STATUS WHERE VARIABLE_NAME = 'Com_show_create_table'",
+        )
+        .parse()
+        .unwrap()
+}
+
+#[test]
+fn mariadb_is_not_asked_for_the_schema_again_after_a_takeover_or_a_broken_connection() {
+    let (mysql, cache) = (users::private(Flavour::named("mariadb"), &[]), Redis::default());
+    let (mut active, standby) = pair(&mysql, &cache, "50ms");
+    // The standby must follow this, or it would take the new first column for the id.
+    mysql.sql("ALTER TABLE users MODIFY version INT NOT NULL DEFAULT 0 FIRST, MODIFY id INT AFTER email");
+    active.settle();
+    let (_, offset) = mysql.position();
+    let checkpoint = cache.keys("unstale:*:checkpoint").remove(0);
+    wait("it is saved", || cache.ask::<Vec<String>>(("HVALS", &checkpoint)).concat().contains(&format!(":{offset},")));
+    let before = schema_reads(&mysql);
+
+    active.kill();
+    users::is_served_by(&standby);
+    cache.run(("CLIENT", "KILL", "TYPE", "normal"));
+    users::is_served_by(&standby);
+    assert_eq!(schema_reads(&mysql), before);
+}
+
+#[test]
+fn a_standby_takes_over_with_unlogged_ddl_that_the_active_daemon_had_found() {
+    let (mysql, cache) = users::servers();
+    let (mut active, standby) = pair(&mysql, &cache, "50ms");
+    // The two integers trade places, so a row still fits the old schema.
+    mysql.sql(
+        "SET sql_log_bin = 0; ALTER TABLE users MODIFY version INT NOT NULL DEFAULT 0 FIRST, MODIFY id INT AFTER email",
+    );
+    active.shows(r#"unstale_sweeps_total{reason="unlogged_ddl"}"#, |sweeps| sweeps > 0.0);
+    active.settle();
+    active.stop();
+    cache.seed(["user:7"]);
+    mysql.sql("UPDATE users SET version = 99 WHERE id = 7");
+    cache.gone(["user:7"]);
+    assert_eq!(standby.role(), "active");
+}
+
+#[test]
+fn a_lease_that_names_no_renewal_is_waited_out_without_flooding_redis() {
+    let (mysql, cache) = users::servers();
+    users::daemon(&mysql, &cache).started().kill();
+    // As release 0.1 holds it.
+    for lease in cache.keys("unstale:*lease*") {
+        cache.run(("HDEL", &lease, "renewed"));
+        cache.run(("HSET", &lease, "holder", 1));
+        cache.run(("PERSIST", &lease));
+    }
+    let standby = users::daemon(&mysql, &cache).started();
+    cache.run(("CONFIG", "RESETSTAT"));
+    let began = std::time::Instant::now();
+    sleep_ms(1500);
+    let stats: String = cache.ask(("INFO", "commandstats"));
+    let calls: f64 = stats.split("cmdstat_eval:calls=").nth(1).unwrap().split(',').next().unwrap().parse().unwrap();
+    assert!(calls < 50.0 * began.elapsed().as_secs_f64(), "{calls} calls");
+    assert_eq!(standby.role(), "standby");
+}

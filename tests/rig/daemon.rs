@@ -47,8 +47,13 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    /// A daemon, not yet started, that begins at the present. The rule for `fence` is added to `rules`.
+    /// For tests, which put old values back by hand to see each delete. They turn the watch on where they want it.
     pub fn new(mysql: &Database, cache: &Cache, rules: &str) -> Self {
+        Self::with_defaults(mysql, cache, rules).set("WATCH_FOR", "off")
+    }
+
+    /// A daemon, not yet started, that begins at the present. The rule for `fence` is added to `rules`.
+    pub fn with_defaults(mysql: &Database, cache: &Cache, rules: &str) -> Self {
         let process = Process::new("unstale");
         let listen = format!("127.0.0.1:{}", process.port());
         Self { mysql: *mysql, cache: cache.clone(), process, settings: BTreeMap::new() }

@@ -151,6 +151,13 @@ impl Process {
 
     pub fn pause(&self) {
         self.signal("STOP");
+        // On a busy machine, other threads go on answering until the one that takes the signal has run.
+        super::wait("every thread has stopped", || {
+            let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid())).expect("a running process");
+            let mut states =
+                threads.flatten().filter_map(|thread| std::fs::read_to_string(thread.path().join("stat")).ok());
+            states.all(|stat| stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('T')))
+        });
     }
 
     pub fn resume(&self) {

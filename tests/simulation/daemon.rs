@@ -8,8 +8,9 @@ use unstale::model::{Checkpoint, Record, Saved, Topology};
 use unstale::rules::KeyShapes;
 
 use crate::reader::{self, Reader};
+use crate::redis::SaveId;
 use crate::world::{MILLISECOND, RULES, SECOND, Time, World};
-use crate::{invariants, jobs};
+use crate::{invariants, jobs, watch};
 
 #[derive(Default)]
 pub struct Daemon {
@@ -33,13 +34,16 @@ pub struct Connection {
     /// The record that it has last read or written.
     held: Option<Record>,
     pub reader: Option<Reader>,
+    pub is_tracking: bool,
+    /// The saved watches that it has taken over, in order.
+    pub inherited: Vec<SaveId>,
 }
 
 /// A task of one connection of one daemon.
 #[derive(Clone, Copy)]
 pub struct Task {
     pub daemon: usize,
-    connection: u64,
+    pub connection: u64,
 }
 
 impl Task {
@@ -73,7 +77,7 @@ impl Task {
     }
 
     /// Asks Redis something that takes one round trip.
-    fn ask_redis(self, world: &mut World, command: impl FnOnce(&mut World) -> Input + 'static) {
+    pub fn ask_redis(self, world: &mut World, command: impl FnOnce(&mut World) -> Input + 'static) {
         self.on_redis(world, move |world| {
             let answer = command(world);
             self.answer(world, answer);
@@ -124,6 +128,8 @@ pub fn launch(world: &mut World, daemon: usize) {
         delays: world.setup.delays.iter().map(|delay| Duration::from_micros(*delay)).collect(),
         replicas: world.setup.replicas,
         memory: world.setup.memory,
+        watch_for: Duration::from_micros(world.setup.watch_for),
+        watch_memory: if world.setup.has_slow_readers { 1 << 20 } else { 4 << 10 },
         longest_drain: Duration::from_secs(4),
     };
     let engine = Some(Engine::new(config, world.instant()));
@@ -169,6 +175,7 @@ fn act(world: &mut World, daemon: usize, action: Action) {
             invariants::sync_is_not_early(world, daemon);
         }
         Action::CountSweeps(reasons) => world.seen.extend(reasons.iter().map(|reason| reason.label())),
+        Action::CountUnwatched(_) => drop(world.seen.insert("a watch that was cut short")),
         Action::Connect { name, .. } => connect(world, daemon, name),
         Action::Disconnect { releases_lease } => {
             if let Some(connection) = world.daemons[daemon].connection.take().filter(|_| releases_lease) {
@@ -207,8 +214,17 @@ fn ask_log_end(world: &mut World, daemon: usize) {
 fn connect(world: &mut World, daemon: usize, name: String) {
     let id = world.random(0..u64::MAX);
     let restarts = world.redis.restarts;
-    world.daemons[daemon].connection =
-        Some(Connection { id, name, restarts, lacks_shard: false, has_told_of_shard: false, held: None, reader: None });
+    world.daemons[daemon].connection = Some(Connection {
+        id,
+        name,
+        restarts,
+        lacks_shard: false,
+        has_told_of_shard: false,
+        held: None,
+        reader: None,
+        is_tracking: false,
+        inherited: Vec::new(),
+    });
     Task { daemon, connection: id }.ask_redis(world, |_| Input::Connected { is_cluster: true });
 }
 
@@ -216,8 +232,10 @@ fn act_on_connection(world: &mut World, task: Task, action: Action) {
     let own_name = task.connection(world).name.clone();
     let process = world.daemons[task.daemon].process;
     match action {
-        Action::ClaimLease(note) => {
-            task.ask_redis(world, move |world| Input::Claimed(world.redis.claim(&own_name, process, note, world.now)));
+        Action::ClaimLease { note, overdue } => {
+            task.ask_redis(world, move |world| {
+                Input::Claimed(world.redis.claim(&own_name, process, note, overdue, world.now))
+            });
         }
         Action::ReadLease { name } => task.ask_redis(world, |world| {
             let note = world.redis.data.leases.get(&name).map(|lease| lease.note.clone()).unwrap_or_default();
@@ -230,8 +248,11 @@ fn act_on_connection(world: &mut World, task: Task, action: Action) {
             task.connection(world).held = world.redis.data.checkpoints.get(&own_name).map(|it| it.record.clone());
             Input::CheckpointLoaded(world.redis.checkpoints(&own_name))
         }),
-        Action::SaveCheckpoint { record, shapes, .. } => {
-            task.ask_redis(world, move |world| Input::Saved(save(world, task, own_name, *record, &shapes)));
+        Action::SaveCheckpoint { record, shapes, watches, .. } => {
+            task.ask_redis(world, move |world| {
+                watch::save(world, task, &watches);
+                Input::Saved { checkpoint: save(world, task, own_name, *record, &shapes), has_watches: true }
+            });
         }
         Action::ReviewCache { refused } => task.ask_redis(world, move |world| {
             let is_shard_back = task.connection(world).lacks_shard && world.now >= world.redis.shard_down_until;
@@ -248,7 +269,8 @@ fn act_on_connection(world: &mut World, task: Task, action: Action) {
         Action::Probe { server, question } => probe(world, task, server, question),
         Action::Delete(batch) => jobs::delete(world, task, batch),
         Action::RunJob { queue, job, .. } => jobs::run(world, task, queue, job),
-        _ => unreachable!("the caller takes the rest"),
+        Action::FollowSchema => {}
+        action => watch::act(world, task, action),
     }
 }
 

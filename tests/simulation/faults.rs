@@ -1,13 +1,15 @@
 //! What goes wrong. Each fault heals by itself.
 
 use unstale::engine::Input;
+use unstale::error::Error;
 
+use crate::daemon::Task;
 use crate::world::{RULES, SECOND, Time, World};
 use crate::{daemon, reader};
 
 pub fn schedule(world: &mut World, until: Time) {
     for _ in 0..world.random(0..6) {
-        let at = world.random(0..until);
+        let at = world.random(world.now..until);
         world.at(at, strike);
     }
 }
@@ -16,7 +18,10 @@ fn strike(world: &mut World) {
     let daemon = world.pick(world.daemons.len());
     let until = world.now + world.random(0..5 * SECOND);
     world.healed_at = world.healed_at.max(until);
-    let fault = match world.random(0..16) {
+    let without_sweeps = [0, 2, 3, 4, 5, 7, 13, 14, 15];
+    let choice =
+        if world.setup.has_slow_readers { without_sweeps[world.pick(without_sweeps.len())] } else { world.pick(17) };
+    let fault = match choice {
         0 | 1 => {
             daemon::end(world, daemon);
             "a crash"
@@ -93,10 +98,21 @@ fn strike(world: &mut World) {
             });
             "an older checkpoint will be put back, on unbroken connections"
         }
+        15 => {
+            world.redis.refuses_tracking_until = until;
+            // Until the daemon notices, it takes silence for no writes.
+            if let Some(task) = Task::of(world, daemon).filter(|task| task.connection(world).is_tracking) {
+                task.connection(world).is_tracking = false;
+                let ended = Input::TrackingEnded(Error::Redis("it has gone silent".into()));
+                task.after(world, until - world.now, move |world| task.tell(world, ended));
+            }
+            "tracking fails"
+        }
         _ => {
             let server = world.pick(1 + world.setup.replicas);
             // Past ten minutes, a replica no longer holds the checkpoint. That is many events, so it is rare.
-            let until = if server > 0 && world.one_in(12) { until + 610 * SECOND } else { until };
+            let until =
+                if server > 0 && world.daemons.len() == 1 && world.one_in(3) { until + 610 * SECOND } else { until };
             world.mysql.held_until[server] = world.mysql.held_until[server].max(until);
             if until > world.now + 600 * SECOND && world.one_in(2) {
                 world.at(until - 2 * SECOND, move |world| daemon::end(world, daemon));

@@ -62,10 +62,12 @@ pub fn sync_is_not_early(world: &mut World, index: usize) {
 
 /// Runs on without faults until the daemons say that all is done, and checks that it is.
 pub fn settle(world: &mut World) {
-    let longest_delay = world.setup.delays.last().copied().unwrap_or(0);
+    let longest_delay = world.setup.delays.last().copied().unwrap_or(0).max(world.setup.watch_for);
     let quiet_at = |world: &World| world.mysql.held_until.iter().copied().fold(world.healed_at, u64::max);
     // The last readers come within 3 s, and write back within the delay.
-    world.run_until(quiet_at(world) + 3 * SECOND + longest_delay);
+    if !world.mysql.transactions.is_empty() {
+        world.run_until(quiet_at(world) + 3 * SECOND + longest_delay);
+    }
     let called_at = world.now;
     while !is_settled(world, called_at) {
         assert!(world.now < quiet_at(world) + SETTLING, "the daemons never finish");
@@ -75,7 +77,7 @@ pub fn settle(world: &mut World) {
         world.run_until(world.now + SECOND);
     }
     for (key, cached) in &world.redis.data.cache {
-        assert_eq!(*cached, world.mysql.read(PRIMARY, *key, world.now), "a key ends stale: {key:?}");
+        assert_eq!(cached.version, world.mysql.read(PRIMARY, *key, world.now), "a key ends stale: {key:?}");
     }
 }
 
@@ -84,7 +86,8 @@ fn is_settled(world: &World, called_at: u64) -> bool {
     let is_at_end = |record: &Record| record.position.point == end && record.owed.is_empty();
     let is_ready = |daemon: &crate::daemon::Daemon| {
         let status = daemon.engine.as_ref().map(|engine| engine.status(world.instant()));
-        daemon.caught_up >= called_at && status.is_some_and(|status| status.ready && status.pending_bytes == 0)
+        daemon.caught_up >= called_at
+            && status.is_some_and(|status| status.ready && status.pending_bytes == 0 && status.watched_keys == 0)
     };
     world.redis.data.checkpoints.get("cache").is_some_and(|it| is_at_end(&it.record))
         && world.daemons.iter().all(is_ready)

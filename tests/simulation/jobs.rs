@@ -2,33 +2,34 @@
 
 use std::collections::BTreeSet;
 
-use unstale::engine::{Batch, Input, Job, JobReport, Pass, Queue, Refusals};
-use unstale::model::Slots;
+use unstale::engine::{Batch, Input, Job, JobReport, Pass, Queue, Refreshed, Refusals};
+use unstale::model::{Held, Slots, WatchedKey};
 use unstale::plan::{Reason, Speed, Sweeps, Work};
 
 use crate::daemon::Task;
-use crate::invariants;
 use crate::reader::transaction_of;
 use crate::world::{Key, RULES, World};
+use crate::{invariants, watch};
 
 pub fn delete(world: &mut World, task: Task, batch: Batch) {
     let mut keys = Vec::new();
     for list in batch.works.iter().map(|work| &work.keys).chain([&batch.refreshes_to_delete]) {
-        list.each(|rule, invalidation| match transaction_of(invalidation.key()) {
+        list.each(|_, invalidation| match transaction_of(invalidation.key()) {
             Some(transaction) => invariants::delete_is_not_early(world, transaction, batch.pass),
-            None => keys.push(Key { rule, row: invalidation.key()[0] }),
+            None => keys.extend(Key::parse(invalidation.key())),
         });
     }
     if batch.pass == Pass::Unproven {
         world.seen.insert("a delete without proof");
     }
     task.on_redis(world, move |world| {
+        let before = batch.read_first.iter().map(|read| watch::inspect(world, task, read).held).collect();
         let mut refused = Refusals::new();
         let lacks_shard = task.connection(world).lacks_shard;
         for key in keys {
             world.redis.delete(key, lacks_shard, &mut refused, world.now);
         }
-        task.answer(world, Input::Deleted { pass: batch.pass, refused });
+        task.answer(world, Input::Deleted { pass: batch.pass, refused, before });
     });
 }
 
@@ -47,15 +48,21 @@ pub fn run(world: &mut World, task: Task, queue: Queue, job: Job) {
             running.keys = sweeps.rules().collect::<BTreeSet<_>>().into_iter().flat_map(Key::all_of).collect();
             running.sweep = Some((sweeps, world.redis.slots(world.now)));
         }
-        Job::LookUp { rule, .. } if world.one_in(10) => {
+        Job::LookUp { rule, .. } if !world.setup.has_slow_readers && world.one_in(10) => {
             world.seen.insert("a lookup that gave way to a sweep");
             running.report.follow_up = Work::sweeping(&RULES, [rule], Speed::Full, Reason::Lookup);
         }
-        Job::LookUp { rule, rows, .. } => {
-            running.keys = rows.iter().map(|(row, _)| Key { rule, row: row[0] }).collect()
+        Job::LookUp { rows, .. } => {
+            for ((key, _), is_first_pass) in rows {
+                running.keys.extend(Key::parse(&key));
+                running.report.found.push((WatchedKey { key, field: None }, is_first_pass));
+            }
         }
-        Job::Refresh { rule, keys, .. } => {
-            running.keys = keys.iter().map(|(key, _)| Key { rule, row: key[0] }).collect()
+        Job::Refresh { keys, .. } => {
+            for (key, _) in keys {
+                running.keys.extend(Key::parse(&key));
+                running.report.refreshed.push(Refreshed { key, before: Held::Unknown, stored: None });
+            }
         }
         Job::KeepFilter { .. } | Job::ReviewSpared(_) => unreachable!("no rule has a filter, and no key is spared"),
     }

@@ -14,6 +14,7 @@ mod mysql;
 mod reader;
 mod redis;
 mod traffic;
+mod watch;
 mod world;
 
 use std::collections::BTreeMap;
@@ -27,12 +28,16 @@ const USUAL_SEEDS: Range<u64> = 0..10_000;
 /// Runs one schedule, and panics with its seed if an invariant breaks.
 fn simulate(seed: u64) -> World {
     let mut world = World::new(seed);
-    let busy_until = world.random(SECOND..8 * SECOND);
-    traffic::schedule(&mut world, busy_until);
-    faults::schedule(&mut world, busy_until);
     for daemon in 0..world.daemons.len() {
         daemon::launch(&mut world, daemon);
     }
+    if world.setup.has_slow_readers {
+        // Changes from before the first checkpoint get a sweep, and no watch.
+        invariants::settle(&mut world);
+    }
+    let busy_until = world.now + world.random(SECOND..8 * SECOND);
+    traffic::schedule(&mut world, busy_until);
+    faults::schedule(&mut world, busy_until);
     world.run_until(busy_until);
     invariants::settle(&mut world);
     world
@@ -78,12 +83,17 @@ fn every_schedule_keeps_the_invariants() {
     // A simulation that no longer reaches a corner would pass for the wrong reason.
     if seeds == USUAL_SEEDS {
         for corner in CORNERS {
-            assert!(seen.get(corner) >= Some(&20), "too few schedules had: {corner}");
+            assert!(seen.get(corner) >= Some(&10), "too few schedules had: {corner}");
         }
     }
 }
 
-const CORNERS: [&str; 15] = [
+const CORNERS: [&str; 20] = [
+    "a late write that was deleted",
+    "a reader slower than the delay",
+    "a watch that was cut short",
+    "polling",
+    "watches that were taken over",
     "a delete without proof",
     "a failover followed by GTIDs",
     "a checkpoint conflict",

@@ -156,8 +156,9 @@ fn plan_some(world: &mut World, task: Task) -> Work {
     work
 }
 
-fn plan_row(Key { rule, row }: Key, work: &mut Work) {
-    let key = &[row];
+fn plan_row(row: Key, work: &mut Work) {
+    let rule = row.rule;
+    let key = &row.bytes();
     match rule {
         LOOKUP_RULE => work.queries.push(rule, Invalidation::LookUp { inputs: PackedValues(key), age: Age::New }),
         REFRESH_RULE => work.queries.push(rule, Invalidation::Refresh { key, parameters: PackedValues(&[]) }),

@@ -3,21 +3,31 @@
 use std::collections::BTreeMap;
 
 use unstale::engine::{Refusal, Refusals};
-use unstale::model::{Checkpoint, Claim, LEASE_LIFETIME, LeaseNote, RedisCommand, Slots};
+use unstale::model::{Checkpoint, Claim, Digest, LEASE_LIFETIME, LeaseNote, RedisCommand, Slots};
 use unstale::rules::RuleId;
 
 use crate::mysql::TransactionId;
 use crate::world::{Key, Time};
 
+/// When some watches end, the connection that saved them, and the number of its save.
+pub type SaveId = (Time, u64, u64);
+
 /// What a snapshot holds, and so what a rewind takes back.
 #[derive(Clone, Default)]
 pub struct Data {
-    pub cache: BTreeMap<Key, Option<TransactionId>>,
+    pub cache: BTreeMap<Key, Cached>,
     /// When each key was last deleted, whether or not it was cached.
     pub deleted_at: BTreeMap<Key, Time>,
     /// Both by the daemon's name.
     pub checkpoints: BTreeMap<String, Checkpoint>,
     pub leases: BTreeMap<String, Lease>,
+    pub watched: BTreeMap<SaveId, Vec<Key>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Cached {
+    pub version: Option<TransactionId>,
+    pub digest: Digest,
 }
 
 #[derive(Clone)]
@@ -42,6 +52,7 @@ pub struct Redis {
     pub barred: Option<(RuleId, Time)>,
     pub moves: u64,
     pub moving_until: Time,
+    pub refuses_tracking_until: Time,
 }
 
 impl Redis {
@@ -64,12 +75,13 @@ impl Redis {
         if now < self.moving_until { Slots::Moving } else { Slots::Still { moves: self.moves } }
     }
 
-    pub fn claim(&mut self, name: &str, holder: u64, note: LeaseNote, now: Time) -> Claim {
+    pub fn claim(&mut self, name: &str, holder: u64, note: LeaseNote, overdue: Option<String>, now: Time) -> Claim {
         let mut standby_called = false;
         if let Some(lease) = self.data.leases.get_mut(name).filter(|lease| now < lease.expires_at) {
-            if lease.holder != holder {
+            let renewal = lease.expires_at.to_string();
+            if lease.holder != holder && overdue.as_ref() != Some(&renewal) {
                 lease.standby_called = true;
-                return Claim::Taken { server: lease.note.server.clone() };
+                return Claim::Taken { server: lease.note.server.clone(), renewal };
             }
             standby_called = lease.standby_called;
         }

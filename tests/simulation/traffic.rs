@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use unstale::engine::{Input, PRIMARY};
 
+use crate::redis::Cached;
 use crate::world::{Key, MILLISECOND, ROWS, RULES, SECOND, Time, World};
-use crate::{daemon, reader};
+use crate::{daemon, reader, watch};
 
 pub fn schedule(world: &mut World, until: Time) {
     for _ in 0..world.random(1..6) {
-        let start = world.random(0..until);
+        let start = world.random(world.now..until);
         let spread = [10 * MILLISECOND, SECOND][world.pick(2)];
         for _ in 0..world.random(1..16) {
             let at = until.min(start + world.random(0..spread));
@@ -17,7 +18,7 @@ pub fn schedule(world: &mut World, until: Time) {
         }
     }
     for _ in 0..world.random(0..8) {
-        let at = world.random(0..until);
+        let at = world.random(world.now..until);
         world.at(at, |world| {
             let daemon = world.pick(world.daemons.len());
             sync(world, daemon);
@@ -34,7 +35,7 @@ fn commit(world: &mut World) {
     if world.mysql.demand_up(world.now).is_err() {
         return;
     }
-    let is_truncate = world.one_in(12);
+    let is_truncate = !world.setup.has_slow_readers && world.one_in(12);
     let keys: Vec<_> = if is_truncate {
         Key::all_of(world.pick(RULES.len())).collect()
     } else {
@@ -60,7 +61,7 @@ fn commit(world: &mut World) {
     }
 }
 
-/// The promise holds for a reader that writes back within the longest delay.
+/// The promise holds for a reader that writes back within the longest delay, or within the watch.
 fn read(world: &mut World, server: usize, key: Key) {
     if world.redis.data.cache.contains_key(&key) {
         return;
@@ -70,8 +71,15 @@ fn read(world: &mut World, server: usize, key: Key) {
         if value != world.mysql.read(server, key, world.now) {
             world.seen.insert("a write-back of an old value");
         }
-        world.redis.data.cache.insert(key, value);
+        let digest = watch::digest(world, key.rule, value);
+        world.redis.data.cache.insert(key, Cached { version: value, digest });
+        watch::announce(world, key);
     };
+    if world.setup.has_slow_readers && world.one_in(2) {
+        world.seen.insert("a reader slower than the delay");
+        let at = world.now + world.random(0..world.setup.watch_for - MILLISECOND);
+        return world.at(at, write_back);
+    }
     match world.setup.delays.last().copied() {
         None => write_back(world),
         Some(delay) => {

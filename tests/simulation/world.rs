@@ -34,6 +34,15 @@ pub struct Key {
 }
 
 impl Key {
+    pub fn bytes(self) -> [u8; 2] {
+        [self.rule as u8, self.row]
+    }
+
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let [rule, row] = *bytes else { return None };
+        Some(Self { rule: rule.into(), row })
+    }
+
     pub fn all_of(rule: RuleId) -> impl Iterator<Item = Self> {
         (0..ROWS).map(move |row| Self { rule, row })
     }
@@ -46,6 +55,9 @@ pub struct Setup {
     pub memory: usize,
     pub has_gtids: bool,
     pub lossless_failover: bool,
+    pub watch_for: Time,
+    /// Readers may take as long as the watch. Nothing then happens that ends in a sweep, which has no watch.
+    pub has_slow_readers: bool,
 }
 
 impl Setup {
@@ -88,10 +100,13 @@ impl World {
         let mut rng = fastrand::Rng::with_seed(seed);
         let delays: [&[Time]; 5] = [&[], &[SECOND], &[SECOND], &[200 * MILLISECOND], &[100 * MILLISECOND, 5 * SECOND]];
         let has_gtids = rng.bool();
+        let has_slow_readers = rng.u8(..3) == 0;
         let setup = Setup {
+            has_slow_readers,
+            watch_for: if has_slow_readers || rng.bool() { 6 * SECOND } else { 0 },
             delays: delays[rng.usize(..delays.len())].to_vec(),
             replicas: [0, 0, 1, 2][rng.usize(..4)],
-            memory: [16 << 10, 90 << 10, 20 << 20][rng.usize(..3)],
+            memory: if has_slow_readers { 20 << 20 } else { [16 << 10, 90 << 10, 20 << 20][rng.usize(..3)] },
             has_gtids,
             lossless_failover: has_gtids && rng.bool(),
         };

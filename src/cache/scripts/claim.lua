@@ -1,14 +1,14 @@
 -- Takes or renews the lease. Returns whether we hold it and whether a standby has called since the last time; or else
 -- the holder's MySQL server and when it last renewed.
 -- KEYS: the lease, and its copy without a TTL, since a volatile-* policy evicts a short-lived key first.
--- ARGV: who we are, the lease's lifetime, our progress, our server, our time, a renewal that has stood too long.
+-- ARGV: who we are, the lease's lifetime, our progress, our server, our time, a renewal that has stood too long or ''.
 local key, renewed = KEYS[1], redis.call('HGET', KEYS[2], 'renewed')
-local is_recent = renewed and renewed ~= ARGV[6] and renewed + ARGV[2] > tonumber(ARGV[5])
-if is_recent and not redis.call('HGET', key, 'holder') then
+if renewed and renewed + ARGV[2] > tonumber(ARGV[5]) and not redis.call('HGET', key, 'holder') then
   key = KEYS[2]
 end
 local holder = redis.call('HGET', key, 'holder')
-if holder and holder ~= ARGV[1] then
+renewed = redis.call('HGET', key, 'renewed')
+if holder and holder ~= ARGV[1] and renewed ~= ARGV[6] then
   redis.pcall('HSET', key, 'standby', 1)
   return {0, 0, redis.call('HGET', key, 'server') or '', renewed or ''}
 end

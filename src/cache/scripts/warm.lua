@@ -3,7 +3,8 @@
 if redis.call('GET', KEYS[2]) ~= ARGV[1] then
   return 0
 end
-redis.call('UNLINK', KEYS[2])
+-- The guard now tells the daemon's watch that this value is no late write.
+redis.call('SET', KEYS[2], 'stored ' .. redis.sha1hex(ARGV[2]):sub(1, 12), 'PX', 1000)
 if ARGV[3] == '0' then
   return redis.call('SET', KEYS[1], ARGV[2], 'NX') and 1 or 2
 end

@@ -21,6 +21,11 @@ pub async fn check(settings: &Settings, mut shapes: KeyShapes, report: &mut Repo
     let cache = topology::connect(&settings.redis, false).await?;
     check_server(&cache, report).await?;
     access::problems(&cache, &settings.rules).await?.into_iter().for_each(|problem| report.problem("redis", problem));
+    if !settings.watch_for.is_zero()
+        && let Some(warning) = access::watch_warning(&cache).await?
+    {
+        report.warning("redis", warning);
+    }
     for (id, rule) in settings.rules.iter().enumerate() {
         let key = report.rules[id].example_key.take().unwrap_or_else(|| made_up_key(rule));
         if !access::is_allowed(&cache, &key, &[&b"UNLINK"[..], &key]).await? {

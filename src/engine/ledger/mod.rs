@@ -18,7 +18,7 @@ use budget::MemoryBudget;
 use entry::Entry;
 pub use entry::WorkStart;
 
-use super::{Action, Config, Outbox, PRIMARY};
+use super::{Action, Config, Inspection, Outbox, PRIMARY};
 use crate::model::{Commits, Point, Position, VisibleCommits};
 use crate::plan::{Invalidations, Work};
 use crate::rules::{RuleId, Rules};
@@ -50,6 +50,15 @@ pub struct ReaderProgress {
     pub backlog_since: Option<Instant>,
 }
 
+impl ReaderProgress {
+    /// Whether megabytes of the log are known to wait.
+    pub fn is_far_behind(&self) -> bool {
+        const FAR: u64 = 4 << 20;
+        let read = if self.boundary.file == self.log_end.file { self.boundary.offset } else { 0 };
+        !self.boundary.reaches(&self.log_end) && self.log_end.offset > read + FAR
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Pass {
     /// The primary has not shown the commits to be visible. The work gets a `First` pass too, once it has.
@@ -66,6 +75,8 @@ pub struct Batch {
     pub works: Vec<Arc<Work>>,
     /// Deletes in place of those refreshes among `works` that cannot be done.
     pub refreshes_to_delete: Invalidations,
+    /// Keys whose values are to be read just before their deletes, for the watch.
+    pub read_first: Vec<Inspection>,
     /// When the entries that get their very first delete were read.
     pub read_at: Vec<Instant>,
 }
@@ -292,8 +303,13 @@ impl Ledger {
         now: Instant,
         mut is_ready: impl FnMut(&Entry) -> bool,
     ) -> Option<(Batch, Sent)> {
-        let mut batch =
-            Batch { pass, works: Vec::new(), refreshes_to_delete: Invalidations::default(), read_at: Vec::new() };
+        let mut batch = Batch {
+            pass,
+            works: Vec::new(),
+            refreshes_to_delete: Invalidations::default(),
+            read_first: Vec::new(),
+            read_at: Vec::new(),
+        };
         let mut size = 0;
         let mut last = None;
         for entry in self.entries_from(cursor) {

@@ -37,6 +37,8 @@ fn ledger(replicas: usize) -> Ledger {
         replicas,
         memory: 20 << 20,
         longest_drain: SECOND,
+        watch_for: Duration::ZERO,
+        watch_memory: 0,
     };
     Ledger::new(position(0), &config)
 }
