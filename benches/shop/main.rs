@@ -32,7 +32,7 @@ struct Arguments {
     /// Both by default
     table: Option<Table>,
     /// How long each strategy is under load; the failures' times are in proportion
-    #[arg(long, default_value_t = 7, value_parser = value_parser!(u64).range(1..=120))]
+    #[arg(long, default_value_t = 25, value_parser = value_parser!(u64).range(1..=120))]
     seconds: u64,
     /// Fixes the requests and their times
     #[arg(long, default_value_t = 1)]

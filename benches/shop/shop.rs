@@ -66,7 +66,7 @@ impl Shop {
             Database::numbers(PRODUCTS)
         );
         let (mysql, cache) = (MySql::private(Flavour::main(), &[], &setup), Redis::default());
-        let program = Daemon::new(&mysql, &cache, "{}");
+        let program = Daemon::with_defaults(&mysql, &cache, "{}");
         let [get, fill, maybe] = ["get", "fill", "maybe"].map(|name| cache.ask(("SCRIPT", "LOAD", program.lua(name))));
         let scripts = Scripts { get, fill, maybe };
         let worker = |_| Worker { mysql: mysql.session(), cache: cache.connect().unwrap(), scripts: scripts.clone() };
@@ -85,7 +85,7 @@ impl Shop {
 
     /// A daemon, not yet started, with this rule for the products.
     pub fn daemon(&self, rule: serde_json::Value) -> Daemon {
-        Daemon::new(&self.mysql, &self.cache, &serde_json::json!({"products": rule}).to_string())
+        Daemon::with_defaults(&self.mysql, &self.cache, &serde_json::json!({"products": rule}).to_string())
     }
 
     /// How many keys hold a price other than MySQL's.

@@ -53,7 +53,9 @@ struct Outcome {
 fn run(shop: &mut Shop, design: Design, requests: &[Request], kills_daemon: bool) -> Outcome {
     shop.reset();
     shop.cache_all();
-    let mut daemon = (design.writer == Writer::CommitOnly).then(|| shop.daemon("product:{id}".into()).started());
+    let start = || shop.daemon("product:{id}".into()).started();
+    let mut daemon = (design.writer == Writer::CommitOnly).then(start);
+    let _standby = kills_daemon.then(start);
     let time = requests[requests.len() - 1].at;
     let (history, load) = shop.play(
         design,
@@ -108,7 +110,7 @@ pub fn compare(shop: &mut Shop, time: Duration, seed: u64) -> Vec<Bars> {
     }
     // A dying writer cannot hurt the daemon, so it is only fair that the daemon dies too. This gets no bar: one
     // outage's share of the reads depends on the length of the run.
-    let name = "unstale, itself killed once";
+    let name = "unstale with a standby, killed once";
     let killed = run(shop, Design { has_crashes: true, ..Design::default() }, &requests, true);
     print_row(&[&[name, "", "", ""].map(String::from)[..], &killed.staleness, &killed.cost].concat());
     bars

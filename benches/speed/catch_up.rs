@@ -119,7 +119,7 @@ impl Case {
     fn daemon(&self, log: &Written, cache: &Cache) -> Daemon {
         let templates: Vec<_> = self.keys.iter().map(|(template, _)| template).collect();
         let rules = serde_json::json!({self.table: templates}).to_string();
-        Daemon::new(&log.mysql, cache, &rules).set("START_FROM", &log.start)
+        Daemon::with_defaults(&log.mysql, cache, &rules).set("START_FROM", &log.start)
     }
 
     fn time(

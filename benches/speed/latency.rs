@@ -74,7 +74,7 @@ impl Stopwatch {
 
 pub fn commit_to_delete(stage: &mut Stage, server: Server) -> Figures {
     let (mysql, cache) = (stage.fresh(server, &users_table()), Redis::default());
-    let _daemon = Daemon::new(&mysql, &cache, &format!("{{{USERS_RULE}}}")).started();
+    let _daemon = Daemon::with_defaults(&mysql, &cache, &format!("{{{USERS_RULE}}}")).started();
     let mut stopwatch = Stopwatch::new(&mysql, &cache);
     // From here on, second deletes flow beside the first ones.
     stopwatch.during(Duration::from_secs(1));
@@ -87,7 +87,8 @@ pub fn commit_to_delete(stage: &mut Stage, server: Server) -> Figures {
 
 pub fn sync(stage: &mut Stage) -> Figures {
     let (mysql, cache) = (stage.fresh(Server::Plain, &users_table()), Redis::default());
-    let [active, standby] = [(); 2].map(|()| Daemon::new(&mysql, &cache, &format!("{{{USERS_RULE}}}")).started());
+    let [active, standby] =
+        [(); 2].map(|()| Daemon::with_defaults(&mysql, &cache, &format!("{{{USERS_RULE}}}")).started());
     wait("the second daemon stands by", || standby.role() == "standby");
     let (mut session, mut figures) = (mysql.session(), Figures::new());
     for (role, daemon) in [("active daemon", &active), ("standby", &standby)] {

@@ -11,6 +11,8 @@ mod logs;
 mod rest;
 mod stage;
 mod sweeps;
+mod takeover;
+mod watching;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, value_parser};
@@ -23,12 +25,14 @@ type Figures = Vec<(String, String)>;
 type Measure = fn(&mut Stage) -> Figures;
 
 /// `bloom` is first because it reads the table that the last catch-up leaves.
-const OTHERS: [(&str, Measure); 9] = [
+const OTHERS: [(&str, Measure); 11] = [
     ("bloom", rest::bloom),
     ("latency", |stage| latency::commit_to_delete(stage, Server::Plain)),
     ("latency-gtid", |stage| latency::commit_to_delete(stage, Server::Gtid)),
     ("latency-mariadb", |stage| latency::commit_to_delete(stage, Server::Mariadb)),
     ("sync", latency::sync),
+    ("watch", watching::cost),
+    ("takeover", takeover::gap),
     ("idle", rest::idle),
     ("start-up", rest::start_up),
     ("sweep", sweeps::large_keyspace),

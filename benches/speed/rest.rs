@@ -12,7 +12,7 @@ use crate::stage::{Server, Stage, watch};
 
 pub fn idle(stage: &mut Stage) -> Figures {
     let (mysql, cache) = (stage.fresh(Server::Plain, &users_table()), Redis::default());
-    let daemon = Daemon::new(&mysql, &cache, &format!("{{{USERS_RULE}}}")).started();
+    let daemon = Daemon::with_defaults(&mysql, &cache, &format!("{{{USERS_RULE}}}")).started();
     daemon.settle();
     let (mut queries, cpu, time) = (QueryCounter::start(&mysql), daemon.cpu_seconds(), stage.time(9.0));
     std::thread::sleep(time);
@@ -39,8 +39,10 @@ pub fn start_up(stage: &mut Stage) -> Figures {
         let rules = files.write("rules", Daemon::fenced(&format!("{{{rules}}}")));
         let once = |_| {
             let cache = Redis::default();
-            let mut daemon =
-                Daemon::new(&mysql, &cache, "{}").unset("RULES").unset("START_FROM").set("RULES_FILE", &rules);
+            let mut daemon = Daemon::with_defaults(&mysql, &cache, "{}")
+                .unset("RULES")
+                .unset("START_FROM")
+                .set("RULES_FILE", &rules);
             let began = Instant::now();
             daemon.spawn();
             watch("the daemon is ready", || {
@@ -64,7 +66,7 @@ pub fn bloom(stage: &mut Stage) -> Figures {
     let rows = log.rows;
     let rules =
         serde_json::json!({"t": {"bloom": "known", "item": "{id}", "capacity": rows, "error_rate": ERROR_RATE}});
-    let mut daemon = Daemon::new(&log.mysql, &cache, &rules.to_string());
+    let mut daemon = Daemon::with_defaults(&log.mysql, &cache, &rules.to_string());
     let maybe: String = cache.ask(("SCRIPT", "LOAD", daemon.lua("maybe")));
     let admitted = |ids: RangeInclusive<u64>| -> u64 {
         cache.ask_each::<u64>(ids.map(|id| command(("EVALSHA", &maybe, 1, "known", id)))).iter().sum()

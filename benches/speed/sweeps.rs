@@ -57,7 +57,8 @@ pub fn large_keyspace(stage: &mut Stage) -> Figures {
     let (items, others) = (stage.size(50_000), stage.size(4_950_000));
     stock(&cache, "session:", others);
     stock(&cache, "item:", items);
-    let daemon = Daemon::new(&mysql, &cache, &format!(r#"{{{USERS_RULE}, "items": "item:{{id}}"}}"#)).started();
+    let daemon =
+        Daemon::with_defaults(&mysql, &cache, &format!(r#"{{{USERS_RULE}, "items": "item:{{id}}"}}"#)).started();
     let mut stopwatch = Stopwatch::new(&mysql, &cache);
     stopwatch.during(Duration::from_secs(1));
 
@@ -99,7 +100,8 @@ pub fn cascade(stage: &mut Stage) -> Figures {
     );
     let (mysql, cache) = (stage.fresh(Server::Plain, &setup), Redis::default());
     stock(&cache, "child:", children);
-    let daemon = Daemon::new(&mysql, &cache, r#"{"parents": "parent:{id}", "children": "child:{id}"}"#).started();
+    let daemon =
+        Daemon::with_defaults(&mysql, &cache, r#"{"parents": "parent:{id}", "children": "child:{id}"}"#).started();
 
     let (mut session, began, mut memory) = (mysql.session(), Instant::now(), Vec::new());
     for id in 1..=deleted {
