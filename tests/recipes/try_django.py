@@ -37,9 +37,15 @@ def check() -> None:
         user = get_user(1)
         return user.username if user else None
 
+    def stays_cached() -> bool:
+        name()
+        time.sleep(0.1)
+        return bool(cache.has_key("user:1"))
+
     def shows(what: str, write: Callable[[], object], expected: str | None) -> None:
         assert name() != expected
-        assert cache.has_key("user:1"), "the recipe caches nothing"
+        # A value that the key held before a recent change looks like a late write, so its first two fills are deleted.
+        assert any(stays_cached() for _ in range(4)), "the recipe caches nothing"
         write()
         deadline = time.monotonic() + 10
         while name() != expected:
