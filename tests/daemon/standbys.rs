@@ -72,15 +72,20 @@ fn a_lone_daemon_paused_past_its_lease_and_its_timeouts_goes_on() {
 #[test]
 fn a_standby_answers_sync_from_the_active_daemons_progress() {
     let (mysql, cache) = users::servers();
-    let (active, standby) = pair(&mysql, &cache, "off");
+    let link = crate::rig::Forwarder::to(mysql.port);
+    let named = |port| users::daemon(&mysql.via(port), &cache).set("NAME", "pair").delay("off").started();
+    let (_active, standby) = (named(link.port), named(mysql.port));
     for _ in 0..3 {
         users::change_one(&mysql, &cache);
         assert_eq!(standby.get("/sync?timeout=30s").0, 200);
         assert!(cache.present(["user:1"]).is_empty());
     }
-    active.pause();
-    mysql.sql(TOUCH);
-    assert_eq!(standby.get("/sync?timeout=300ms").0, 504);
+    // The active daemon keeps its lease, but cannot delete. Only by taking over may the standby say yes.
+    link.cut();
+    users::change_one(&mysql, &cache);
+    let status = standby.get("/sync?timeout=300ms").0;
+    let has_taken_over = standby.log().contains("taking over") && cache.present(["user:1"]).is_empty();
+    assert!(status == 504 || status == 200 && has_taken_over, "/sync answers {status}");
 }
 
 #[test]
