@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use redis::{Cmd, cmd};
+use redis::{Cmd, Value, cmd};
 
 use super::slots::SLOTS;
 use super::values::{self, Seen};
@@ -120,20 +120,23 @@ impl<'a> CommandBatch<'a> {
         self.unlink(rule, &self.cache.key_beside(key, values::GUARD));
     }
 
-    pub async fn send(mut self) -> Result<Vec<Refused>> {
-        let mut refusals = Vec::new();
+    /// Also returns how many keys the UNLINKs found.
+    pub async fn send(mut self) -> Result<(Vec<Refused>, u64)> {
+        let (mut refusals, mut unlinked) = (Vec::new(), 0);
         while !self.requests.is_empty() {
             let on_refusals = std::mem::take(&mut self.on_refusals);
             let replies = self.cache.send(std::mem::take(&mut self.requests)).await?;
             for ((request, reply), on_refusal) in replies.into_iter().zip(on_refusals) {
-                if let Reply::Refused(code) = reply
+                if let (Reply::Done(Value::Int(count)), OnRefusal::Unlink(_)) = (&reply, &on_refusal) {
+                    unlinked += count.unsigned_abs();
+                } else if let Reply::Refused(code) = reply
                     && let Some(rule) = self.try_otherwise(&request, on_refusal)
                 {
                     refusals.push(Refused { rule, code, request });
                 }
             }
         }
-        Ok(refusals)
+        Ok((refusals, unlinked))
     }
 
     /// Queues what can stand in for a refused request, or else returns its rule.

@@ -48,6 +48,11 @@ impl ColonSet {
         }
     }
 
+    /// Those that this daemon has seen or loaded.
+    pub fn known(&self) -> Arc<Colons> {
+        self.state.borrow().known.clone()
+    }
+
     /// All that this daemon or any other has remembered.
     pub async fn load(&self, cache: &Cache) -> Result<Arc<Colons>> {
         let mut cursor = 0;
@@ -65,7 +70,7 @@ impl ColonSet {
             }
             cursor = next;
         }
-        Ok(self.state.borrow_mut().known.clone())
+        Ok(self.known())
     }
 
     /// Whether Redis now has them all. It also keeps the set from being evicted, and puts it back if it was.

@@ -4,6 +4,7 @@ use redis::cmd;
 
 use super::{Cache, Lifetime, Reply, inspect};
 use crate::error::Result;
+use crate::rules::Rule;
 
 const COLLECTIONS: [&str; 4] = ["list", "set", "zset", "stream"];
 
@@ -20,7 +21,18 @@ pub enum KeyType {
     Unknown,
 }
 
-pub(super) async fn of(cache: &Cache, keys: &[&[u8]]) -> Result<Vec<KeyType>> {
+impl KeyType {
+    /// Whether a key that fits the rule only through a text placeholder or a `*` is taken to be one of its own.
+    pub fn is_cache_of(self, rule: &Rule) -> bool {
+        match self {
+            Self::Collection(name) => rule.redis_type.as_deref() == Some(name),
+            Self::Unknown => rule.redis_type.is_some(),
+            Self::Ordinary | Self::Expiring | Self::Missing => true,
+        }
+    }
+}
+
+pub async fn of(cache: &Cache, keys: &[&[u8]]) -> Result<Vec<KeyType>> {
     let requests = keys.iter().map(|key| cache.request(key, cmd("TYPE").arg(key).take())).collect();
     let by_type = |(_, reply): (_, Reply)| match reply.read::<String>().as_deref() {
         None => KeyType::Unknown,

@@ -10,7 +10,7 @@ mod client;
 mod colons;
 mod greeting;
 pub mod inspect;
-mod key_types;
+pub mod key_types;
 pub mod late_writes;
 mod lease;
 mod scan;

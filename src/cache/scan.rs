@@ -9,15 +9,12 @@ use tokio::time::Instant;
 
 use super::{Cache, KeyType, Reply, Request, key_types};
 use crate::error::Result;
+use crate::rules::escape_glob;
 
 /// Keys that Redis looks at in one step.
 const STEP: RangeInclusive<u64> = 25..=1000;
-/// A step has one key for this much of a round trip, about five times what Redis spends on one. So another client that
-/// meets a step waits well under one more round trip, however far away Redis is.
-const TRIP_PER_KEY: Duration = Duration::from_micros(3);
-/// Steps follow each other for this long, and then rest.
-const BURST: Duration = Duration::from_millis(3);
-const REST: Duration = Duration::from_millis(1);
+/// One step in so many is of a single key, which times the bare round trip.
+const TIMED_EVERY: u64 = 16;
 
 pub struct Scan<'a> {
     cache: &'a Cache,
@@ -26,9 +23,7 @@ pub struct Scan<'a> {
     cursors: Vec<(usize, u64)>,
     /// Where the last step began, and its length.
     last_step: (Vec<(usize, u64)>, u64),
-    /// A moving average.
-    trip: Duration,
-    rested_at: Instant,
+    stride: Stride,
     /// About how many keys have been looked at.
     pub looked_at: u64,
 }
@@ -39,14 +34,20 @@ impl<'a> Scan<'a> {
         Request { slot: 0, command: cmd("SCAN").arg(0).arg("COUNT").arg(1).take() }
     }
 
+    /// Of at least the keys that begin with any of these.
+    pub fn of_prefixes<'p>(cache: &'a Cache, mut prefixes: impl Iterator<Item = &'p str>) -> Self {
+        let first = prefixes.next().unwrap_or_default();
+        let shared = prefixes.map(|other| first.chars().zip(other.chars()).take_while(|(a, b)| a == b).count()).min();
+        Self::new(cache, escape_glob(&first.chars().take(shared.unwrap_or(usize::MAX)).collect::<String>()) + "*")
+    }
+
     pub fn new(cache: &'a Cache, glob: String) -> Self {
         Self {
             cache,
             glob,
             cursors: (0..cache.nodes.len()).map(|node| (node, 0)).collect(),
             last_step: Default::default(),
-            trip: Duration::ZERO,
-            rested_at: Instant::now(),
+            stride: Stride::default(),
             looked_at: 0,
         }
     }
@@ -57,18 +58,13 @@ impl<'a> Scan<'a> {
         if self.cursors.is_empty() {
             return Ok(None);
         }
-        if self.rested_at.elapsed() > BURST {
-            tokio::time::sleep(REST).await;
-            self.rested_at = Instant::now();
-        }
-        let count = (self.trip.div_duration_f64(TRIP_PER_KEY) as u64).clamp(*STEP.start(), *STEP.end());
+        let count = self.stride.next();
         let began = Instant::now();
         let step = |&(node, cursor): &(usize, u64)| {
             self.cache.send_to(node, vec![Request { slot: 0, command: self.command(cursor, count) }])
         };
         let answers = futures_util::future::try_join_all(self.cursors.iter().map(step)).await?;
-        // One slow trip moves it little, so a hiccup is not followed by long steps.
-        self.trip = (7 * self.trip + began.elapsed().min(2 * self.trip + TRIP_PER_KEY * 100)) / 8;
+        self.stride.took(count, began.elapsed());
         self.looked_at += count * answers.len() as u64;
         self.last_step = (self.cursors.clone(), count);
         let mut found = Vec::new();
@@ -110,5 +106,53 @@ impl<'a> Scan<'a> {
 
     fn command(&self, cursor: u64, count: u64) -> Cmd {
         cmd("SCAN").arg(cursor).arg("MATCH").arg(&self.glob).arg("COUNT").arg(count).take()
+    }
+}
+
+/// Sizes the steps so that Redis works on each for about as long as a bare round trip takes. Another client that meets
+/// one then waits at most one more round trip, and the scan runs at half of Redis's own speed.
+#[derive(Default)]
+struct Stride {
+    steps: u64,
+    count: u64,
+    bare_trip: Option<Duration>,
+}
+
+impl Stride {
+    fn next(&mut self) -> u64 {
+        self.steps += 1;
+        if self.steps % TIMED_EVERY == 1 { 1 } else { self.count.max(*STEP.start()) }
+    }
+
+    fn took(&mut self, count: u64, time: Duration) {
+        let bare_trip = self.bare_trip.get_or_insert(time);
+        if count == 1 {
+            // It falls at once and rises slowly, so a hiccup is not followed by long steps.
+            *bare_trip = time.min(*bare_trip * 9 / 8);
+        } else {
+            let change = match time.div_duration_f64(*bare_trip) {
+                ..1.25 => 1.5,
+                ..2.0 => 1.1,
+                _ => 0.9,
+            };
+            self.count = ((count as f64 * change) as u64).clamp(*STEP.start(), *STEP.end());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_costs_redis_about_one_round_trip_up_to_a_thousand_keys() {
+        for (trip, expected) in [(60, 100..140), (20_000, 1000..1001)] {
+            let mut stride = Stride::default();
+            for _ in 0..100 {
+                let count = stride.next();
+                stride.took(count, Duration::from_micros(trip + count / 2));
+            }
+            assert!(expected.contains(&stride.count), "{}", stride.count);
+        }
     }
 }

@@ -1,12 +1,14 @@
 //! Has each node of Redis name the keys that are written, on connections of their own.
 
+use std::cell::RefCell;
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use redis::aio::MultiplexedConnection;
 use redis::{PushInfo, PushKind, RedisError, Value, cmd};
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::Cache;
 use super::address::{Address, Host};
@@ -18,47 +20,87 @@ pub const CHANNEL: &str = "__redis__:invalidate";
 const MOST_PREFIXES: usize = 16;
 const PING_EVERY: Duration = Duration::from_secs(1);
 
-/// Calls `started` once every node is tracking, and then `written` with each message. Returns when one connection fails:
-/// with [`Error::Settings`] if Redis refuses.
+/// Tracks the keys of rules that cache rows. Calls `started` once every node is tracking, and then `written` with each
+/// message. Returns when one connection fails: with [`Error::Settings`] if Redis refuses.
 pub async fn follow(
     cache: &Cache,
     rules: &Rules,
     started: impl FnOnce(),
     written: impl Fn(Vec<Vec<u8>>),
 ) -> Result<Infallible> {
-    let address = cache.endpoint.address()?;
-    let prefixes = prefixes(rules.iter().filter(|rule| rule.kind.caches_rows()).map(|rule| rule.key.prefix()));
-    let (sender, mut pushes) = unbounded_channel();
-    let nodes = cache.nodes.iter().filter(|node| !node.is_down());
-    let mut connections =
-        try_join_all(nodes.map(|node| subscribe(&address, &node.route, &prefixes, sender.clone()))).await?;
+    let cached = rules.iter().filter(|rule| rule.kind.caches_rows());
+    let tracker = Tracker::start(cache, cached.map(|rule| rule.key.prefix())).await?;
     started();
-    let listen = async {
-        while let Some(PushInfo { kind, data }) = pushes.recv().await {
-            match (kind, data.into_iter().next()) {
-                (PushKind::Disconnection, _) => break,
-                // After a flush there is no list, and no value either.
-                (PushKind::Invalidate, Some(Value::Array(keys))) => {
-                    written(keys.into_iter().filter_map(bytes).collect())
-                }
-                _ => {}
-            }
-        }
-        Err(Error::Redis("the connection for tracking closed".into()))
-    };
-    // Silence may also be a connection that has died.
-    let ping = async {
-        loop {
-            tokio::time::sleep(PING_EVERY).await;
-            for connection in &mut connections {
-                connection.subscribe(CHANNEL).await.map_err(failure)?;
-            }
-        }
-    };
-    tokio::select! {
-        result = listen => result,
-        result = ping => result,
+    tracker.follow(written).await
+}
+
+/// A connection to each node that is up. One that breaks is never replaced, since its messages are lost.
+pub struct Tracker {
+    connections: Vec<MultiplexedConnection>,
+    pushes: RefCell<UnboundedReceiver<PushInfo>>,
+}
+
+impl Tracker {
+    /// Tracks at least the keys that begin with any of `wanted`. If Redis refuses, the error is [`Error::Settings`].
+    pub async fn start(cache: &Cache, wanted: impl Iterator<Item = &str>) -> Result<Self> {
+        let (address, prefixes) = (cache.endpoint.address()?, prefixes(wanted));
+        let (sender, pushes) = unbounded_channel();
+        let nodes = cache.nodes.iter().filter(|node| !node.is_down());
+        let connections =
+            try_join_all(nodes.map(|node| subscribe(&address, &node.route, &prefixes, sender.clone()))).await?;
+        Ok(Self { connections, pushes: RefCell::new(pushes) })
     }
+
+    /// Calls `written` with each message, until one connection fails.
+    pub async fn follow(&self, written: impl Fn(Vec<Vec<u8>>)) -> Result<Infallible> {
+        let listen = async {
+            loop {
+                let push = poll_fn(|task| self.pushes.borrow_mut().poll_recv(task)).await;
+                deliver(push.ok_or_else(closed)?, &written)?;
+            }
+        };
+        // Silence may also be a connection that has died.
+        let ping = async {
+            loop {
+                tokio::time::sleep(PING_EVERY).await;
+                self.round_trip().await?;
+            }
+        };
+        tokio::select! {
+            result = listen => result,
+            result = ping => result,
+        }
+    }
+
+    /// Returns once every write that Redis acknowledged before this call has been named, here or to [`Self::follow`].
+    /// Redis queues a write's message before it answers the writer, and so ahead of its answer to us.
+    pub async fn catch_up(&self, written: impl Fn(Vec<Vec<u8>>)) -> Result<()> {
+        self.round_trip().await?;
+        while let Ok(push) = self.pushes.borrow_mut().try_recv() {
+            deliver(push, &written)?;
+        }
+        Ok(())
+    }
+
+    /// It subscribes again, since the account may not be allowed PING.
+    async fn round_trip(&self) -> Result<()> {
+        let ask = async |mut connection: MultiplexedConnection| connection.subscribe(CHANNEL).await;
+        try_join_all(self.connections.iter().cloned().map(ask)).await.map(drop).map_err(failure)
+    }
+}
+
+fn deliver(PushInfo { kind, data }: PushInfo, written: impl Fn(Vec<Vec<u8>>)) -> Result<()> {
+    match (kind, data.into_iter().next()) {
+        (PushKind::Disconnection, _) => return Err(closed()),
+        // After a flush there is no list, and no value either.
+        (PushKind::Invalidate, Some(Value::Array(keys))) => written(keys.into_iter().filter_map(bytes).collect()),
+        _ => {}
+    }
+    Ok(())
+}
+
+fn closed() -> Error {
+    Error::Redis("the connection for tracking closed".into())
 }
 
 /// Whether the first node that is up lets us track.

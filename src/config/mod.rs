@@ -32,6 +32,8 @@ pub struct Settings {
     pub listen: SocketAddr,
     pub sweep_rate: u32,
     pub max_threads_running: u64,
+    /// In bytes; zero for `off`.
+    pub index_memory: usize,
     pub protect: KeyGlobs,
     pub dry_run: bool,
 }
@@ -84,6 +86,7 @@ impl Settings {
             listen: problems.or_else(listen(environment), |_| (Ipv4Addr::LOCALHOST, 0).into()),
             sweep_rate: problems.or_else(environment.parse(&SWEEP_RATE, rate), |_| 1),
             max_threads_running: problems.or_default(environment.parse(&MAX_THREADS_RUNNING, threads)),
+            index_memory: problems.or_default(environment.parse(&INDEX_MEMORY, memory)),
             protect: problems.or_default(environment.parse(&PROTECT, |text| KeyGlobs::parse(list(text)))),
             dry_run: problems.or_default(environment.parse(&DRY_RUN, switch)),
             mysql,
@@ -170,6 +173,23 @@ fn duration(text: &str) -> Option<Duration> {
     humantime::parse_duration(&text.to_lowercase()).ok().filter(|it| !it.is_zero() && *it <= LONGEST_DELAY)
 }
 
+fn memory(text: &str) -> Result<usize, String> {
+    if text.eq_ignore_ascii_case("off") {
+        return Ok(0);
+    }
+    let bytes = || {
+        let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
+        let unit: usize = match unit.to_lowercase().as_str() {
+            "k" | "kb" | "ki" | "kib" => 1 << 10,
+            "m" | "mb" | "mi" | "mib" => 1 << 20,
+            "g" | "gb" | "gi" | "gib" => 1 << 30,
+            _ => return None,
+        };
+        unit.checked_mul(number.trim().parse().ok()?).filter(|bytes| *bytes > 0)
+    };
+    bytes().ok_or(format!("\"{text}\" is no amount of memory. Write it like 256MB or 1GB; or off"))
+}
+
 fn start_from(text: &str) -> Result<StartFrom, String> {
     let position = || {
         let (file, offset) = text.rsplit_once(':')?;
@@ -212,6 +232,11 @@ mod tests {
     }
 
     #[test]
+    fn memory_is_written_with_its_unit() {
+        assert_eq!(["256MB", "1 gib", "64k", "Off"].map(memory), [256 << 20, 1 << 30, 64 << 10, 0].map(Ok));
+    }
+
+    #[test]
     fn a_bad_setting_is_refused_by_name_and_without_its_password() {
         for (name, value) in [
             ("MYSQL_URL", "mysql://u:s3cret/x@db/app"),
@@ -230,6 +255,8 @@ mod tests {
             ("REDIS_URL", "redis://u:1?s3cret=x@cache"),
             ("SWEEP_RATE", "0"),
             ("MAX_THREADS_RUNNING", "many"),
+            ("INDEX_MEMORY", "256"),
+            ("INDEX_MEMORY", "99999999999999GB"),
             ("DRYRUN", "true"),
             ("dry_run", "true"),
             ("PROTECTED", "a:*"),

@@ -28,6 +28,7 @@ variables! {
     LISTEN, Some("127.0.0.1:9917"), "The HTTP address";
     SWEEP_RATE, Some("20000"), "The most keys that sweeps delete per second";
     MAX_THREADS_RUNNING, Some("25"), "While MySQL's `Threads_running` is above this, sweeps slow to a twentieth of their rate";
+    INDEX_MEMORY, Some("256MB"), "The most memory for the index of keys that fit `match` rules, such as `256MB` or `1GB`; or `off`. Without the index, each change under such a rule needs a SCAN";
     PROTECT, None, "Comma-separated globs of keys never to delete";
     DRY_RUN, Some("false"), "Print on stdout the keys that it would delete, and write nothing to Redis";
     LOG, Some("info"), "A log level, or a `tracing` filter";

@@ -7,14 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use super::ledger::WorkStart;
-use super::{Action, Outbox, Pass};
+use super::{Action, JobReport, Outbox, Pass};
 use crate::plan::{Invalidations, Scope, Speed, Sweeps, Work};
 use crate::rules::{Age, Invalidation, KeyShapes, RuleId};
 
 /// Beyond this many bytes of waiting lookups, the rule is swept.
-const MOST_LOOKUP_BYTES: usize = 1 << 20;
+const MOST_LOOKUP_BYTES: usize = 12 << 20;
 /// Beyond this many bytes of waiting refreshes, their keys are deleted.
-const MOST_REFRESH_BYTES: usize = 2 << 20;
+const MOST_REFRESH_BYTES: usize = 6 << 20;
 /// What a set spends on a member besides its bytes.
 const OVERHEAD: usize = 64;
 
@@ -30,15 +30,25 @@ pub enum Queue {
 /// Sweeps that delete much wait on the rate, and some wait on MySQL. None should hold up one that only scans.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SweepClass {
+    /// Served by the index of `match` rules' keys, with no SCAN.
+    Indexed,
+    /// What those hand on, for rows with so many keys that they must be paced.
+    IndexedLarge,
     AsksMySql,
     Wide,
     Narrow,
+    /// What those two hand on: the rules whose keys a scan finds faster than the rate lets them be deleted.
+    Large,
     Rising,
     Gentle,
 }
 
 impl SweepClass {
     fn of(scope: &Scope) -> Self {
+        if scope.is_indexed() { Self::Indexed } else { Self::by_scan(scope) }
+    }
+
+    pub fn by_scan(scope: &Scope) -> Self {
         match scope.speed {
             Speed::Full if scope.asks_mysql() => Self::AsksMySql,
             Speed::Full if scope.is_narrow => Self::Narrow,
@@ -51,7 +61,7 @@ impl SweepClass {
 
 #[derive(Debug)]
 pub enum Job {
-    Sweep(Sweeps),
+    Sweep(SweepClass, Sweeps),
     /// Each row is the rule's inputs, packed, with whether it is in its first pass. If there were too many, some are
     /// left out.
     LookUp {
@@ -156,11 +166,14 @@ impl JobQueue {
         for class in classes {
             // Nothing waits for a gentle sweep. The checkpoint lists its rules instead.
             let holds = if class == SweepClass::Gentle { &Holds::default() } else { holds };
-            if let Job::Sweep(all) =
-                &mut self.next_job(Queue::Sweep(class), holds, || Job::Sweep(Sweeps::default())).job
-            {
-                all.merge(sweeps, |scope| SweepClass::of(scope) == class);
-            }
+            self.submit_in_class(class, sweeps, |scope| SweepClass::of(scope) == class, holds);
+        }
+    }
+
+    fn submit_in_class(&mut self, class: SweepClass, sweeps: &Sweeps, wanted: impl Fn(&Scope) -> bool, holds: &Holds) {
+        let empty = || Job::Sweep(class, Sweeps::default());
+        if let Job::Sweep(_, all) = &mut self.next_job(Queue::Sweep(class), holds, empty).job {
+            all.merge(sweeps, wanted);
         }
     }
 
@@ -219,9 +232,12 @@ impl JobQueue {
         }
     }
 
-    /// `follow_up` is part of the job's work, and so takes over its holds.
-    pub fn finish(&mut self, queue: Queue, follow_up: &Work, now: Instant) {
+    /// What it leaves to other jobs is part of its work, and so takes over its holds.
+    pub fn finish(&mut self, queue: Queue, JobReport { follow_up, handed_on, .. }: &JobReport, now: Instant) {
         let Some(Running { holds, .. }) = self.running.remove(&queue) else { return };
+        for (class, sweeps) in handed_on {
+            self.submit_in_class(*class, sweeps, |_| true, &holds);
+        }
         self.submit_sweeps(&follow_up.sweeps, &holds);
         follow_up.queries.each(|rule, invalidation| {
             if let Invalidation::Refresh { key, parameters } = invalidation {
@@ -254,7 +270,7 @@ impl JobQueue {
 
 fn swept_by(job: &Job) -> Vec<RuleId> {
     match job {
-        Job::Sweep(sweeps) => sweeps.rules().collect(),
+        Job::Sweep(_, sweeps) => sweeps.rules().collect(),
         _ => Vec::new(),
     }
 }

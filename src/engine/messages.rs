@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Batch, Job, Join, Pass, Question, Queue, ReaderProgress, Resume, StartSweeps};
+use super::{Batch, Job, Join, Pass, Question, Queue, ReaderProgress, Resume, StartSweeps, SweepClass};
 use crate::error::{Error, Result};
 use crate::model::{
     Checkpoint, Claim, Digest, Finding, Held, LeaseNote, LogEnd, Record, RedisCommand, Saved, Shapes, Signatures,
@@ -269,6 +269,8 @@ pub struct JobReport {
     pub missed: Sweeps,
     /// What a lookup leaves to other jobs: refreshes of the keys that it found, and sweeps for those that it could not.
     pub follow_up: Work,
+    /// What a sweep leaves to the queues of other classes.
+    pub handed_on: BTreeMap<SweepClass, Sweeps>,
     /// Keys that a lookup has deleted, each with whether that was for a change and not a second pass.
     pub found: Vec<(WatchedKey, bool)>,
     /// Every key of a refresh.
@@ -281,4 +283,10 @@ pub struct JobReport {
     pub no_longer_spared: BTreeSet<RuleId>,
     /// Whether a daemon of another name keeps this job's Bloom filter too.
     pub is_contested: bool,
+}
+
+impl JobReport {
+    pub fn hand_on(&mut self, class: SweepClass) -> &mut Sweeps {
+        self.handed_on.entry(class).or_default()
+    }
 }

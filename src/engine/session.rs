@@ -18,7 +18,7 @@ use super::{
     Started, Status, SweepClass,
 };
 use crate::model::{LogEnd, Point, Record, Signatures, Slots, Topology};
-use crate::plan::{Reason, Speed, Work};
+use crate::plan::{Reason, Speed, Sweeps, Work};
 use crate::rules::{KeyShapes, RuleId, Rules};
 
 /// Bytes of keys in a batch of first deletes.
@@ -101,7 +101,7 @@ impl Session {
     pub fn handle(&mut self, input: Input, out: &mut Outbox) {
         match input {
             Input::Read(read) => {
-                count_sweeps(&read.work, out);
+                count_sweeps(&read.work.sweeps, out);
                 self.ledger.add(read.work, read.position, out.now);
                 self.signatures = read.signatures;
                 self.reading_since = None;
@@ -168,9 +168,11 @@ impl Session {
         for (rule, shapes) in &report.shapes {
             self.shapes.add_to_rule(*rule, shapes);
         }
-        count_sweeps(&report.follow_up, out);
+        for sweeps in report.handed_on.values().chain([&report.follow_up.sweeps]) {
+            count_sweeps(sweeps, out);
+        }
         let is_first_pass = self.jobs.runs_first_pass(queue);
-        self.jobs.finish(queue, &report.follow_up, out.now);
+        self.jobs.finish(queue, &report, out.now);
         match queue {
             Queue::LookUp(rule) if self.watches.admits(report.found.len() + report.follow_up.count(), false, out) => {
                 self.watch_refreshes(&report.follow_up, is_first_pass, out);
@@ -216,7 +218,7 @@ impl Session {
         if sweeps.is_empty() {
             return;
         }
-        count_sweeps(&sweeps, out);
+        count_sweeps(&sweeps.sweeps, out);
         self.owed.schedule(rules, speed, self.ledger.next_start().sequence);
         self.ledger.add(sweeps, self.ledger.position.clone(), out.now);
     }
@@ -402,8 +404,8 @@ impl Session {
     }
 }
 
-fn count_sweeps(work: &Work, out: &mut Outbox) {
-    if !work.sweeps.reasons.is_empty() {
-        out.push(Action::CountSweeps(work.sweeps.reasons));
+fn count_sweeps(sweeps: &Sweeps, out: &mut Outbox) {
+    if !sweeps.reasons.is_empty() {
+        out.push(Action::CountSweeps(sweeps.reasons));
     }
 }

@@ -2,6 +2,7 @@
 //! out, and where a dry run prints keys instead.
 
 use std::io::Write;
+use std::time::{Duration, Instant};
 
 use futures_util::future::try_join;
 
@@ -79,13 +80,19 @@ impl<'a> Deletes<'a> {
     }
 
     pub async fn send(self, refused: &mut Refusals) -> Result<()> {
+        self.send_and_count(refused).await.map(drop)
+    }
+
+    /// Returns how many of the keys to delete were cached.
+    pub async fn send_and_count(self, refused: &mut Refusals) -> Result<u64> {
         if self.context.settings.dry_run {
-            return Ok(());
+            return Ok(0);
         }
-        for Refused { rule, code, request } in self.batch.send().await? {
+        let (refusals, unlinked) = self.batch.send().await?;
+        for Refused { rule, code, request } in refusals {
             refused.entry(rule).or_insert_with(|| Refusal { code, command: request.to_command() });
         }
-        Ok(())
+        Ok(unlinked)
     }
 }
 
@@ -113,22 +120,45 @@ pub async fn exact(context: &Context, batch: &engine::Batch) -> Result<(Refusals
     Ok((refused, before))
 }
 
-/// Sends `list` at the rate that `UNSTALE_SWEEP_RATE` and MySQL's load allow.
-pub async fn paced(
-    context: &Context,
+/// Sends invalidations at the rate that `UNSTALE_SWEEP_RATE` and MySQL's load allow.
+pub struct Pacer<'a> {
+    context: &'a Context,
     speed: Speed,
-    mut list: &[(RuleId, Invalidation<'_>)],
-    refused: &mut Refusals,
-) -> Result<()> {
-    while !list.is_empty() {
-        let (admitted, rest) = list.split_at(context.throttle.admit(speed, list.len()).await);
-        let mut deletes = Deletes::new(context);
-        for (id, invalidation) in admitted {
+    /// The shortest so far.
+    round_trip: Option<Duration>,
+}
+
+impl<'a> Pacer<'a> {
+    pub fn new(context: &'a Context, speed: Speed) -> Self {
+        Self { context, speed, round_trip: None }
+    }
+
+    pub async fn send(&mut self, mut list: &[(RuleId, Invalidation<'_>)], refused: &mut Refusals) -> Result<()> {
+        while !list.is_empty() {
+            let (admitted, rest) = list.split_at(self.admit(list.len()).await);
+            self.send_admitted(admitted, refused).await?;
+            list = rest;
+        }
+        Ok(())
+    }
+
+    /// Waits until some of the `waiting` keys may be sent, and returns how many.
+    pub async fn admit(&self, waiting: usize) -> usize {
+        self.context.throttle.admit(self.speed, waiting, self.round_trip.unwrap_or_default()).await
+    }
+
+    pub async fn send_admitted(&mut self, list: &[(RuleId, Invalidation<'_>)], refused: &mut Refusals) -> Result<()> {
+        if list.is_empty() {
+            return Ok(());
+        }
+        let mut deletes = Deletes::new(self.context);
+        for (id, invalidation) in list {
             deletes.add(*id, *invalidation);
         }
+        let began = Instant::now();
         deletes.send(refused).await?;
-        context.counters.swept_keys.inc_by(admitted.len() as u64);
-        list = rest;
+        self.round_trip = Some(began.elapsed().min(self.round_trip.unwrap_or(Duration::MAX)));
+        self.context.counters.swept_keys.inc_by(list.len() as u64);
+        Ok(())
     }
-    Ok(())
 }

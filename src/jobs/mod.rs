@@ -3,6 +3,7 @@
 
 mod bloom;
 pub mod delete;
+pub mod index;
 pub mod lookup;
 mod queries;
 pub mod refresh;
@@ -18,7 +19,7 @@ pub use queries::{QueryPool, TIME_LIMIT};
 use crate::cache::{Cache, ColonSet};
 use crate::config::Settings;
 use crate::counters::Counters;
-use crate::engine::{Job, JobReport};
+use crate::engine::{Job, JobReport, SweepClass};
 use crate::error::Result;
 use crate::rules::KeyShapes;
 
@@ -31,6 +32,7 @@ pub struct Context {
     pub counters: Counters,
     throttle: sweep::Throttle,
     filters: bloom::Filters,
+    index: index::KeyIndex,
 }
 
 impl Context {
@@ -40,6 +42,7 @@ impl Context {
             colons: ColonSet::new(&settings.name),
             throttle: sweep::Throttle::new(settings.clone()),
             filters: bloom::Filters::default(),
+            index: index::KeyIndex::new(&settings),
             settings,
             cache,
             counters,
@@ -51,7 +54,10 @@ impl Context {
 pub async fn run(context: &Context, name: &str, job: Job, shapes: &KeyShapes) -> Result<JobReport> {
     let mut report = JobReport::default();
     match job {
-        Job::Sweep(sweeps) => drop(sweep::run(context, &sweeps, shapes, &mut report, |_, _| {}).await?),
+        Job::Sweep(class @ (SweepClass::Indexed | SweepClass::IndexedLarge), sweeps) => {
+            index::delete(context, class, &sweeps, shapes, &mut report).await?
+        }
+        Job::Sweep(class, sweeps) => sweep::run_in_class(context, class, &sweeps, shapes, &mut report).await?,
         Job::ReviewSpared(rules) => sweep::review_spared(context, rules, shapes, &mut report).await?,
         Job::LookUp { rule, rows, has_overflowed } => {
             lookup::run(context, rule, &rows, has_overflowed, &mut report).await?

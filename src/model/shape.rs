@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub type Shapes = Vec<BTreeSet<Shape>>;
 
 /// Stored in the checkpoint, under these names.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Shape {
     Integer,

@@ -10,7 +10,7 @@ use crate::cache::inspect;
 use crate::engine::{Circumstances, Join, Resume};
 use crate::error::{Error, MOST_PROBLEMS_SHOWN, Result};
 use crate::jobs::startup::{self, Tables};
-use crate::jobs::{Context, validate};
+use crate::jobs::{Context, index, validate};
 use crate::model::StartFrom;
 use crate::mysql::{Connection, server, unlogged};
 
@@ -52,6 +52,7 @@ pub async fn run(context: Rc<Context>, resume: Resume, link: ReaderLink) -> Resu
     resume.add_shapes_to(&mut shapes);
     context.queries.server.replace(Some(mysql.server.clone()));
     context.colons.load(&context.cache).await?;
+    index::start(&context, &shapes);
 
     let is_same_log = circumstances.is_same_server() && stream.join == Join::SameLog;
     let mut planner = startup::planner(settings, schema, &mysql, &resume, is_same_log);

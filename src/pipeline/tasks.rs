@@ -176,6 +176,7 @@ impl CacheTasks {
             self.tasks.spawn_local(visibility::serve(context.clone(), server, questions, self.inputs.clone()));
             self.probes.push(sender);
         }
+        self.tasks.spawn_local(jobs::index::keep(context.clone()));
         let (sender, read_more) = unbounded_channel();
         let link = ReaderLink {
             inputs: self.inputs.clone(),

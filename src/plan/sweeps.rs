@@ -9,6 +9,8 @@ use crate::model::{TableName, Value};
 use crate::rules::{RuleId, Rules};
 
 const MOST_BYTES: usize = 4 << 20;
+/// For the rows of `match` rules, which must outlast the seeding of their index.
+const MOST_INDEXED_BYTES: usize = 16 << 20;
 /// What a hash set spends on a value besides its bytes.
 const OVERHEAD: usize = 64;
 /// The lookup lists these in its SQL.
@@ -122,6 +124,13 @@ impl Scope {
     pub fn asks_mysql(&self) -> bool {
         self.cascade_check.is_some() || self.is_collated()
     }
+
+    /// Whether only a `match` rule's `*` is unknown, so that the index of cached keys can stand in for a SCAN.
+    pub fn is_indexed(&self) -> bool {
+        self.speed == Speed::Full
+            && self.cascade_check.is_none()
+            && self.bindings.iter().all(|binding| *binding == Binding::Exact)
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -166,13 +175,14 @@ impl Sweeps {
             scope.cascade_check = None;
         }
         let moves = moves.into_iter().filter(|_| scope.cascade_check.is_some()).collect::<Vec<_>>();
+        let most_bytes = if scope.is_indexed() { MOST_INDEXED_BYTES } else { MOST_BYTES };
         let bounds = self.groups.entry(scope).or_default();
         for parts in parts {
             let size = parts.len() + OVERHEAD;
             self.size += if bounds.parts.insert(parts) { size } else { 0 };
         }
         bounds.moves.extend(moves);
-        if self.size > MOST_BYTES {
+        if self.size > most_bytes {
             self.widen();
         }
     }
@@ -236,7 +246,7 @@ mod tests {
         let mut sweeps = Sweeps::default();
         sweeps.add(scope(0), [b"7".to_vec()], []);
         (0..500_000u32).for_each(|value| sweeps.add(scope(1), [value.to_le_bytes().to_vec()], []));
-        assert!(sweeps.size() < 2 * MOST_BYTES);
+        assert!(sweeps.size() < MOST_INDEXED_BYTES + MOST_BYTES);
         let free: Vec<_> = sweeps.iter().filter(|(scope, _)| scope.bindings == [Binding::Free]).collect();
         assert_eq!(free.iter().map(|(scope, _)| scope.rule).collect::<Vec<_>>(), [1]);
     }

@@ -77,13 +77,16 @@ impl Work {
             list.push(id, invalidation);
         }
         if !is_exact || hints.collations.iter().any(Option::is_some) {
-            let reason = if is_known && reason != Reason::Cascade { Reason::Match } else { reason };
-            self.add_sweep(id, rule, of_key, reason, hints);
+            // The index of cached keys serves a `match` rule. If it cannot, the job counts the sweep.
+            if !is_known || hints.cascade_check.is_some() || hints.collations.iter().any(Option::is_some) {
+                self.sweeps.reasons.add(reason);
+            }
+            self.add_sweep(id, rule, of_key, hints);
         }
     }
 
     /// Adds a sweep of the keys that have those of `values` that are known.
-    fn add_sweep(&mut self, id: RuleId, rule: &Rule, values: &[Value], reason: Reason, hints: Hints) {
+    fn add_sweep(&mut self, id: RuleId, rule: &Rule, values: &[Value], hints: Hints) {
         let mut parts = Vec::new();
         let mut bind = |(index, value): (usize, &Value)| {
             if !value.is_spelled() {
@@ -93,7 +96,6 @@ impl Work {
             hints.collations.get(index).cloned().flatten().map_or(Binding::Exact, Binding::Collated)
         };
         let bindings = values.iter().enumerate().map(&mut bind).collect();
-        self.sweeps.reasons.add(reason);
         let is_narrow =
             rule.key.placeholders.iter().zip(values).any(|(it, value)| it.is_column() && value.is_spelled());
         self.sweeps.add(
@@ -113,10 +115,10 @@ impl Work {
         let table = table.or(rule.table.exact());
         let value = |name: &str| table.and_then(|table| table.value_of(name)).filter(|it| !it.bytes.is_empty());
         let values: Vec<_> = rule.key.placeholders.iter().map(|it| value(&it.name).unwrap_or_default()).collect();
-        if rule.key.has_star() || !values.iter().all(Value::is_spelled) {
-            return self.add_sweep(id, rule, &values, reason, hints);
-        }
         self.sweeps.reasons.add(reason);
+        if rule.key.has_star() || !values.iter().all(Value::is_spelled) {
+            return self.add_sweep(id, rule, &values, hints);
+        }
         self.keys.push(id, rule.kind.for_key(&rule.key.rendered(&values)));
     }
 

@@ -7,6 +7,7 @@ mod parse;
 mod pattern;
 mod query;
 mod shapes;
+mod shortlist;
 mod template;
 
 use std::fmt;
@@ -21,6 +22,7 @@ pub use kinds::{Age, Invalidation, Kind};
 pub use pattern::{ANY_VALUE, Colons, Pattern, colon_hash};
 pub use query::Query;
 pub use shapes::KeyShapes;
+pub use shortlist::Shortlist;
 pub use template::{Part, Placeholder, Template, escape_glob};
 
 use crate::model::{Case, DATABASE, Form, TABLE, TableName, Value};

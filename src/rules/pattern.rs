@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use sha1::Digest;
 
-use super::{Part, Template};
+use super::{Part, Rule, Template};
 use crate::model::{Shape, Shapes, big_endian};
 
 /// A key that can be cut up in more ways than this is taken to fit, which keeps matching linear in its length.
@@ -60,6 +60,22 @@ impl Pattern {
         Self { steps, shapes, fingerprint: fingerprint.into(), colons }
     }
 
+    pub fn of_rule(rule: &Rule, shapes: &Shapes, colons: Arc<Colons>) -> Self {
+        Self::new(&rule.key, shapes, &rule.fingerprint, colons)
+    }
+
+    /// Makes [`Self::any_cut`] also try the cuts of `other`, which has the same template. Returns whether any are new.
+    pub fn allow_cuts_of(&mut self, other: &Self) -> bool {
+        let mut is_wider = false;
+        for steps in self.steps.iter_mut().zip(&other.steps) {
+            if let (Step::Run(own, _), Step::Run(more, _)) = steps {
+                let both = std::array::from_fn(|byte| own[byte] || more[byte]);
+                is_wider |= std::mem::replace(&mut **own, both) != both;
+            }
+        }
+        is_wider
+    }
+
     /// Whether `part` of a key could be a value of the placeholder.
     pub fn accepts(&self, placeholder: usize, part: &[u8]) -> bool {
         let shapes = &self.shapes[placeholder];
@@ -88,6 +104,9 @@ impl Pattern {
     /// Whether `test` holds for some way to cut `key` into the placeholders' parts. The parts are made of the right
     /// bytes; `test` is to ask [`Self::accepts`] for the rest.
     pub fn any_cut<'k>(&self, key: &'k [u8], mut test: impl FnMut(&[&'k [u8]]) -> bool) -> bool {
+        if matches!(self.steps.first(), Some(Step::Literal(prefix)) if !key.starts_with(prefix)) {
+            return false;
+        }
         // fits[step][at]: the steps from `step` on can take up exactly key[at..].
         let width = key.len() + 1;
         let mut fits = vec![false; (self.steps.len() + 1) * width];

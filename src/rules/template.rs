@@ -183,6 +183,24 @@ impl Template {
         }
     }
 
+    /// The runs of text that every key contains, if `fixed` gives the part that some placeholders always have.
+    pub fn literals<'a>(&self, fixed: impl Fn(usize) -> Option<&'a [u8]>) -> Vec<Vec<u8>> {
+        let (mut runs, mut run) = (Vec::new(), Vec::new());
+        for part in &self.parts {
+            match part {
+                Part::Literal(literal) => run.extend_from_slice(literal.as_bytes()),
+                Part::Placeholder(index) => match fixed(*index) {
+                    Some(part) => run.extend_from_slice(part),
+                    None => runs.push(std::mem::take(&mut run)),
+                },
+                Part::Star => runs.push(std::mem::take(&mut run)),
+            }
+        }
+        runs.push(run);
+        runs.retain(|run| !run.is_empty());
+        runs
+    }
+
     /// A Redis glob that every key fits, and others too.
     pub fn glob(&self) -> String {
         let piece = |part: &Part| match part {

@@ -26,7 +26,7 @@ fn a_key_rule_passes_values_through_its_filters() {
 #[test]
 fn a_match_rule_sweeps_the_keys_that_have_the_rows_values() {
     let planned = posts(r#"{"match": "page:{slug}:*"}"#).update("posts", POST, RENAMED);
-    assert_eq!(planned, sweeps(Reason::Match, &["page:New:*", "page:Old:*"]));
+    assert_eq!(planned, sweeps(Reason::Match, &["page:New:*", "page:Old:*"]).uncounted());
 }
 
 const FIELD: &str = r#"{"key": "post:{id}", "field": "{slug}"}"#;

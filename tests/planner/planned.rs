@@ -39,6 +39,11 @@ impl Planned {
         Self { keys: lines(keys), ..self }
     }
 
+    /// For what the index of a `match` rule's keys serves, which is not counted as a sweep.
+    pub fn uncounted(self) -> Self {
+        Self { reasons: Vec::new(), ..self }
+    }
+
     pub fn of(work: &Work, rules: &Rules) -> Self {
         let mut planned = Self { reasons: work.sweeps.reasons.iter().collect(), ..nothing() };
         work.keys.each(|_, invalidation| planned.keys.push(describe(invalidation)));

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use unstale::engine::{Batch, Input, Job, JobReport, Pass, Queue, Refreshed, Refusals};
+use unstale::engine::{Batch, Input, Job, JobReport, Pass, Queue, Refreshed, Refusals, SweepClass};
 use unstale::model::{Held, Slots, WatchedKey};
-use unstale::plan::{Reason, Speed, Sweeps, Work};
+use unstale::plan::{Reason, Reasons, Speed, Sweeps, Work};
 
 use crate::daemon::Task;
 use crate::reader::transaction_of;
@@ -44,7 +44,13 @@ struct Running {
 pub fn run(world: &mut World, task: Task, queue: Queue, job: Job) {
     let mut running = Running { queue, keys: Vec::new(), sweep: None, report: JobReport::default() };
     match job {
-        Job::Sweep(sweeps) => {
+        Job::Sweep(SweepClass::Wide, sweeps) if world.one_in(4) => {
+            world.seen.insert("a sweep that was handed on");
+            let large = running.report.hand_on(SweepClass::Large);
+            large.merge(&sweeps, |_| true);
+            large.reasons = Reasons::default();
+        }
+        Job::Sweep(_, sweeps) => {
             running.keys = sweeps.rules().collect::<BTreeSet<_>>().into_iter().flat_map(Key::all_of).collect();
             running.sweep = Some((sweeps, world.redis.slots(world.now)));
         }

@@ -194,7 +194,7 @@ async fn fix(context: &Context, stale: &[(RuleId, RowKey)]) -> Result<()> {
     let list: Vec<_> =
         stale.iter().map(|(id, target)| (*id, target.invalidation(&context.settings.rules[*id]))).collect();
     let mut report = JobReport::default();
-    delete::paced(context, Speed::Full, &list, &mut report.refused).await?;
+    delete::Pacer::new(context, Speed::Full).send(&list, &mut report.refused).await?;
     demand_done(context, &report)
 }
 

@@ -1,23 +1,27 @@
 //! One pass of some sweeps: a single SCAN of every node for all of them, and paced deletes.
 
+mod backlog;
 mod cascade_check;
 mod filter;
+mod repeats;
 mod search;
 mod throttle;
 
 use std::collections::BTreeSet;
 use std::time::Instant;
 
+use backlog::Backlog;
+use repeats::without_repeats;
 pub use search::Search;
 pub(super) use throttle::Throttle;
 
 use super::Context;
-use super::delete::{self, Deletes};
+use super::delete::{Deletes, Pacer};
 use crate::cache::{KeyType, Scan, topology, values};
-use crate::engine::{JobReport, Refusal};
+use crate::engine::{JobReport, Refusal, SweepClass};
 use crate::error::{Error, Result};
 use crate::model::Topology;
-use crate::plan::{Speed, Sweeps};
+use crate::plan::{Reasons, Speed, Sweeps};
 use crate::rules::{KeyShapes, RuleId};
 
 /// Returns how many keys it deleted. `progress` is told how many it has looked at and deleted so far.
@@ -28,9 +32,41 @@ pub async fn run(
     report: &mut JobReport,
     progress: impl Fn(u64, u64),
 ) -> Result<u64> {
+    pass(context, sweeps, shapes, WhenBehind::Wait, report, progress).await
+}
+
+/// As a job of the daemon.
+pub(super) async fn run_in_class(
+    context: &Context,
+    class: SweepClass,
+    sweeps: &Sweeps,
+    shapes: &KeyShapes,
+    report: &mut JobReport,
+) -> Result<()> {
+    let when_behind =
+        if matches!(class, SweepClass::Wide | SweepClass::Narrow) { WhenBehind::HandOn } else { WhenBehind::Wait };
+    pass(context, sweeps, shapes, when_behind, report, |_, _| {}).await.map(drop)
+}
+
+/// What the scan does when it finds keys faster than the rate lets them be deleted.
+#[derive(PartialEq)]
+enum WhenBehind {
+    Wait,
+    /// It leaves the rules with the most keys to [`SweepClass::Large`], so that the next sweep need not wait for them.
+    HandOn,
+}
+
+async fn pass(
+    context: &Context,
+    sweeps: &Sweeps,
+    shapes: &KeyShapes,
+    when_behind: WhenBehind,
+    report: &mut JobReport,
+    progress: impl Fn(u64, u64),
+) -> Result<u64> {
     let began = Instant::now();
     let before = topology::review_slots(&context.cache).await?;
-    let deleted = match scan_and_delete(context, sweeps, shapes, report, progress).await {
+    let deleted = match scan_and_delete(context, sweeps, shapes, when_behind, report, progress).await {
         Err(Error::Settings(_)) => {
             let refusal = Refusal { code: "SCAN".into(), command: Scan::smallest_step().to_command() };
             report.refused.extend(sweeps.rules().map(|rule| (rule, refusal.clone())));
@@ -55,30 +91,50 @@ async fn scan_and_delete(
     context: &Context,
     sweeps: &Sweeps,
     shapes: &KeyShapes,
+    when_behind: WhenBehind,
     report: &mut JobReport,
     progress: impl Fn(u64, u64),
 ) -> Result<u64> {
     let rules = &context.settings.rules;
-    let ids: BTreeSet<_> = sweeps.rules().collect();
+    let colons = context.colons.load(&context.cache).await?;
+    let sweeps = &without_repeats(sweeps, rules, shapes, &colons);
+    let mut ids: BTreeSet<_> = sweeps.rules().collect();
     if let Some(warmed) = ids.iter().find(|id| rules[**id].warm.is_some() && !context.settings.dry_run) {
         revoke_all_guards(context, *warmed, report).await?;
     }
     // Sweeps of different speeds are in different queues.
     let speed = sweeps.iter().next().map_or(Speed::Full, |(scope, _)| scope.speed);
     let asks_mysql = sweeps.iter().any(|(scope, _)| scope.asks_mysql());
-    let mut search = Search::begin(&context.settings, &context.cache, &context.colons, sweeps, shapes).await?;
-    let mut deleted = 0;
-    let mut is_finished = false;
-    while !is_finished {
-        match search.next_keys().await? {
-            Some(keys) => search.offer(&keys).await?,
-            None => is_finished = true,
+    let mut search = Search::new(&context.settings, &context.cache, colons, sweeps, shapes);
+    let backlog = Backlog::new(context.settings.sweep_rate);
+    let scan = async {
+        let mut is_finished = false;
+        while !is_finished && !ids.is_empty() {
+            match search.next_keys().await? {
+                Some(keys) => search.offer(&keys).await?,
+                None => is_finished = true,
+            }
+            if asks_mysql {
+                search.filter.resolve(&context.queries, is_finished).await;
+            }
+            report.spared.extend(search.filter.spared.drain(..).map(|(id, _)| id));
+            search.filter.caught.retain(|(id, _)| ids.contains(id));
+            backlog.add(&mut search.filter.caught);
+            if when_behind == WhenBehind::HandOn && backlog.is_full() {
+                ids = &ids - &backlog.drop_largest_rules();
+            }
+            backlog.wait_for_room().await;
+            progress(search.looked_at(), backlog.deleted.get());
         }
-        if asks_mysql {
-            search.filter.resolve(&context.queries, is_finished).await;
-        }
-        deleted += delete_caught(context, &mut search, speed, report).await?;
-        progress(search.looked_at(), deleted);
+        backlog.close();
+        Ok(())
+    };
+    tokio::try_join!(scan, backlog.delete_all(rules, Pacer::new(context, speed), &mut report.refused))?;
+    if sweeps.rules().any(|id| !ids.contains(&id)) {
+        let large = report.hand_on(SweepClass::Large);
+        large.merge(sweeps, |scope| !ids.contains(&scope.rule));
+        // They have been counted.
+        large.reasons = Reasons::default();
     }
     // A subscriber may hold keys that Redis does not, so it is told their pattern too.
     let mut deletes = Deletes::new(context);
@@ -86,20 +142,7 @@ async fn scan_and_delete(
         deletes.publish(id, rules[id].key.glob().as_bytes());
     }
     deletes.send(&mut report.refused).await?;
-    Ok(deleted)
-}
-
-async fn delete_caught(
-    context: &Context,
-    search: &mut Search<'_>,
-    speed: Speed,
-    report: &mut JobReport,
-) -> Result<u64> {
-    report.spared.extend(search.filter.spared.drain(..).map(|(id, _)| id));
-    let caught = std::mem::take(&mut search.filter.caught);
-    let list: Vec<_> = caught.iter().map(|(id, key)| (*id, context.settings.rules[*id].kind.for_key(key))).collect();
-    delete::paced(context, speed, &list, &mut report.refused).await?;
-    Ok(list.len() as u64)
+    Ok(backlog.deleted.get())
 }
 
 /// Keeps a running `unstale warm` from storing, behind the scan, rows that it read before the change.
@@ -125,9 +168,14 @@ pub(super) async fn review_spared(
 ) -> Result<()> {
     let sweeps = Sweeps::of_all_keys(&context.settings.rules, ids.iter().copied());
     let mut search = Search::begin(&context.settings, &context.cache, &context.colons, &sweeps, shapes).await?;
+    let mut pacer = Pacer::new(context, Speed::Full);
     while let Some(keys) = search.next_keys().await? {
         search.offer_by_type(&keys, |key_type| key_type != KeyType::Ordinary).await?;
-        delete_caught(context, &mut search, Speed::Full, report).await?;
+        report.spared.extend(search.filter.spared.drain(..).map(|(id, _)| id));
+        let caught = std::mem::take(&mut search.filter.caught);
+        let list: Vec<_> =
+            caught.iter().map(|(id, key)| (*id, context.settings.rules[*id].kind.for_key(key))).collect();
+        pacer.send(&list, &mut report.refused).await?;
     }
     if context.cache.is_whole() {
         report.no_longer_spared = &ids - &report.spared;

@@ -1,11 +1,13 @@
 //! A SCAN together with the filter that its keys go through. Sweeps use it, and so do the commands that sample keys.
 
+use std::sync::Arc;
+
 use super::filter::SweepFilter;
 use crate::cache::{Cache, ColonSet, KeyType, Scan};
 use crate::config::Settings;
 use crate::error::Result;
 use crate::plan::Sweeps;
-use crate::rules::KeyShapes;
+use crate::rules::{Colons, KeyShapes};
 
 pub struct Search<'a> {
     settings: &'a Settings,
@@ -21,8 +23,19 @@ impl<'a> Search<'a> {
         sweeps: &'a Sweeps,
         shapes: &'a KeyShapes,
     ) -> Result<Self> {
-        let filter = SweepFilter::new(sweeps, &settings.rules, shapes, colons.load(cache).await?);
-        Ok(Self { settings, scan: Scan::new(cache, filter.glob()), filter })
+        Ok(Self::new(settings, cache, colons.load(cache).await?, sweeps, shapes))
+    }
+
+    pub(super) fn new(
+        settings: &'a Settings,
+        cache: &'a Cache,
+        colons: Arc<Colons>,
+        sweeps: &'a Sweeps,
+        shapes: &'a KeyShapes,
+    ) -> Self {
+        // Redis rules out what it can by the templates alone. No row's value is part of the glob.
+        let scan = Scan::of_prefixes(cache, sweeps.rules().map(|id| settings.rules[id].key.prefix()));
+        Self { settings, scan, filter: SweepFilter::new(sweeps, &settings.rules, shapes, colons) }
     }
 
     /// Has Redis return every key, and not only those that may fit.

@@ -1,6 +1,7 @@
 //! How fast sweeps may delete. Each deleted key comes back to MySQL as a miss, so they give way while it is busy.
 
 use std::cell::RefCell;
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -22,8 +23,8 @@ const RISE: Duration = Duration::from_secs(4);
 const SAMPLE_EVERY: Duration = Duration::from_millis(250);
 /// A MySQL that has not answered for this long is taken to be busy.
 const SAMPLE_LASTS: Duration = Duration::from_secs(2);
-/// Keys deleted with one command.
-const MOST_AT_ONCE: usize = 100;
+/// Keys in one round trip: the least where Redis is near, and more where it takes more to keep the rate.
+const AT_ONCE: RangeInclusive<f64> = 100.0..=5000.0;
 
 pub struct Throttle {
     settings: Rc<Settings>,
@@ -74,15 +75,16 @@ impl Throttle {
     }
 
     /// Waits until some of the `waiting` keys may be deleted, and returns how many.
-    pub async fn admit(&self, speed: Speed, waiting: usize) -> usize {
+    pub async fn admit(&self, speed: Speed, waiting: usize, round_trip: Duration) -> usize {
         let (share, risen) = self.shares();
         let (own_limiter, own_share) = match speed {
             Speed::Full => (None, share),
             Speed::Rising => (Some(&self.rising), risen.min(share)),
             Speed::Gentle => (Some(&self.gentle), GENTLE_SHARE * share),
         };
-        let in_a_tenth_of_a_second = (f64::from(self.settings.sweep_rate) * own_share / 10.0) as usize;
-        let count = in_a_tenth_of_a_second.clamp(1, MOST_AT_ONCE).min(waiting);
+        let rate = f64::from(self.settings.sweep_rate) * own_share;
+        let at_once = (2.0 * rate * round_trip.as_secs_f64()).clamp(*AT_ONCE.start(), *AT_ONCE.end());
+        let count = (at_once.min(rate / 10.0) as usize).max(1).min(waiting);
         if let Some(limiter) = own_limiter {
             limiter.take_at(own_share, count).await;
         }
