@@ -1,16 +1,20 @@
 //! Decides when Bloom filters are looked at, and whether readers may go on trusting them.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Outbox;
 use super::catch_up::CatchUp;
 use crate::model::{LogEnd, Point};
-use crate::rules::{RuleId, Rules};
+use crate::plan::Work;
+use crate::rules::{Invalidation, RuleId, Rules};
 
 const KEEP_EVERY: Duration = Duration::from_millis(250);
 /// Readers are told to trust a filter only while its additions are no further behind than this.
 const LONGEST_LAG: Duration = Duration::from_secs(2);
+/// More additions than this would hold up the deletes that they are sent with.
+const MOST_AMONG_DELETES: usize = 100;
 
 pub struct BloomUpkeep {
     pub rules: Vec<RuleId>,
@@ -32,6 +36,15 @@ impl BloomUpkeep {
         }
     }
 
+    /// Whether their additions are to be left to jobs.
+    pub fn has_many_additions(&self, works: &[Arc<Work>]) -> bool {
+        let mut count = 0;
+        for work in works.iter().filter(|work| self.rules.iter().any(|rule| work.keys.rules().contains(rule))) {
+            work.keys.each(|_, it| count += usize::from(matches!(it, Invalidation::AddToFilter { .. })));
+        }
+        count > MOST_AMONG_DELETES
+    }
+
     /// Whether to look at the filters now.
     pub fn take_turn(&mut self, out: &mut Outbox) -> bool {
         if self.rules.is_empty() || !out.is_due_else_wake(self.due) {
@@ -42,7 +55,7 @@ impl BloomUpkeep {
         true
     }
 
-    /// `progress` is how far exact keys have got. Sweeps and queries add nothing to a filter, so they do not count.
+    /// `progress` is how far exact keys and additions have got. Sweeps and queries add nothing to a filter, so they do not count.
     pub fn is_caught_up(&mut self, progress: Option<&Point>, checked_at: Instant, now: Instant) -> bool {
         let Some(progress) = progress else { return false };
         self.additions.advance(progress, checked_at);

@@ -15,6 +15,9 @@ use crate::rules::{Age, Invalidation, KeyShapes, RuleId};
 const MOST_LOOKUP_BYTES: usize = 12 << 20;
 /// Beyond this many bytes of waiting refreshes, their keys are deleted.
 const MOST_REFRESH_BYTES: usize = 6 << 20;
+/// Beyond this many bytes of waiting additions, their Bloom filter is built anew from its table, which is quicker.
+const MOST_ADDITION_BYTES: usize = 8 << 20;
+const ADDITIONS_PER_LIST: usize = 50;
 /// What a set spends on a member besides its bytes.
 const OVERHEAD: usize = 64;
 
@@ -23,6 +26,7 @@ pub enum Queue {
     Sweep(SweepClass),
     LookUp(RuleId),
     Refresh(RuleId),
+    AddToFilter(RuleId),
     KeepFilter(RuleId),
     ReviewSpared,
 }
@@ -75,6 +79,8 @@ pub enum Job {
         keys: BTreeSet<(Vec<u8>, Vec<u8>)>,
         since: Instant,
     },
+    /// Additions to one Bloom filter, in short lists; or its reset, if there were too many.
+    AddToFilter(Vec<Invalidations>),
     /// Looks at a Bloom filter. If deletes are caught up, it builds the filter, or tells readers to go on trusting it.
     KeepFilter {
         rule: RuleId,
@@ -204,6 +210,29 @@ impl JobQueue {
         }
     }
 
+    /// Takes the additions to Bloom filters that are among the work's exact keys.
+    pub fn submit_additions(&mut self, work: &Work, holds: &Holds) {
+        work.keys.each(|rule, invalidation| {
+            if let Invalidation::AddToFilter { key, .. } = invalidation
+                && let Waiting { job: Job::AddToFilter(lists), size, .. } =
+                    self.next_job(Queue::AddToFilter(rule), holds, || Job::AddToFilter(Vec::new()))
+                && *size <= MOST_ADDITION_BYTES
+            {
+                let mut list = lists.pop_if(|last| last.len() < ADDITIONS_PER_LIST).unwrap_or_default();
+                list.push(rule, invalidation);
+                if list.len() == ADDITIONS_PER_LIST {
+                    list.seal();
+                    *size += list.size() + size_of::<Invalidations>();
+                }
+                if *size > MOST_ADDITION_BYTES {
+                    (*lists, list) = Default::default();
+                    list.push(rule, Invalidation::ResetFilter { key });
+                }
+                lists.push(list);
+            }
+        });
+    }
+
     pub fn has_waiting_refresh(&self, rule: RuleId, key: &[u8]) -> bool {
         let Some(Waiting { job: Job::Refresh { keys, .. }, .. }) = self.waiting.get(&Queue::Refresh(rule)) else {
             return false;
@@ -246,18 +275,25 @@ impl JobQueue {
         });
     }
 
-    fn holds(&self) -> impl Iterator<Item = &Holds> {
-        self.waiting.values().map(|it| &it.holds).chain(self.running.values().map(|it| &it.holds))
+    fn holds(&self) -> impl Iterator<Item = (&Queue, &Holds)> {
+        let waiting = self.waiting.iter().map(|(queue, it)| (queue, &it.holds));
+        waiting.chain(self.running.iter().map(|(queue, it)| (queue, &it.holds)))
     }
 
     /// The oldest work whose first pass a job has yet to finish.
     pub fn awaiting_first(&self) -> Option<&WorkStart> {
-        WorkStart::oldest(self.holds().filter_map(|holds| holds.first_pass.as_ref()))
+        WorkStart::oldest(self.holds().filter_map(|(_, holds)| holds.first_pass.as_ref()))
+    }
+
+    /// The oldest work whose additions to a Bloom filter a job has yet to finish.
+    pub fn awaiting_additions(&self) -> Option<&WorkStart> {
+        let holds = self.holds().filter(|(queue, _)| matches!(queue, Queue::AddToFilter(_)));
+        WorkStart::oldest(holds.filter_map(|(_, holds)| holds.any_pass.as_ref()))
     }
 
     /// The oldest work that any job has yet to finish.
     pub fn awaiting_any(&self) -> Option<&WorkStart> {
-        WorkStart::oldest(self.holds().filter_map(|holds| holds.any_pass.as_ref()))
+        WorkStart::oldest(self.holds().filter_map(|(_, holds)| holds.any_pass.as_ref()))
     }
 
     /// For each sweep that waits or runs in the `wanted` queues, its rule.
@@ -272,5 +308,23 @@ fn swept_by(job: &Job) -> Vec<RuleId> {
     match job {
         Job::Sweep(_, sweeps) => sweeps.rules().collect(),
         _ => Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn too_many_additions_give_way_to_a_reset_of_their_filter() {
+        let mut work = Work::default();
+        for nth in 0..100_000u32 {
+            work.keys.push(0, Invalidation::AddToFilter { key: b"ids", item: &nth.to_le_bytes().repeat(25) });
+        }
+        let mut jobs = JobQueue::default();
+        jobs.submit_additions(&work, &Holds::default());
+        let Job::AddToFilter(lists) = &jobs.waiting[&Queue::AddToFilter(0)].job else { panic!("another job") };
+        assert_eq!(lists.iter().map(Invalidations::len).collect::<Vec<_>>(), [1]);
+        lists[0].each(|_, invalidation| assert_eq!(invalidation, Invalidation::ResetFilter { key: b"ids" }));
     }
 }

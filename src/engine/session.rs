@@ -266,6 +266,16 @@ impl Session {
                 self.jobs.submit(work, sent.pass, &holds, &mut batch.refreshes_to_delete, out.now);
             }
         }
+        if !matches!(sent.pass, Pass::Second(_)) && self.filters.has_many_additions(&batch.works) {
+            batch.has_queued_additions = true;
+            // Work without proof comes again with it.
+            if sent.pass == Pass::First {
+                let holds = Holds::new(&sent.start, sent.pass);
+                for work in &batch.works {
+                    self.jobs.submit_additions(work, &holds);
+                }
+            }
+        }
         if self.watches.sending(&mut batch, self.ledger.position.is_far_behind(), out) {
             for work in &batch.works {
                 self.watch_refreshes(work, batch.pass == Pass::First, out);
@@ -286,7 +296,8 @@ impl Session {
         if !self.filters.take_turn(out) {
             return;
         }
-        let progress = self.done_before(self.ledger.awaiting_first()).cloned();
+        let oldest = [self.ledger.awaiting_first(), self.jobs.awaiting_additions()];
+        let progress = self.done_before(WorkStart::oldest(oldest.into_iter().flatten())).cloned();
         let is_caught_up = self.filters.is_caught_up(progress.as_ref(), self.log_checked_at(), out.now);
         for &rule in &self.filters.rules {
             let is_caught_up = is_caught_up && !self.owed.is_refused(rule);

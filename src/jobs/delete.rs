@@ -4,6 +4,7 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
+use foldhash::HashSet;
 use futures_util::future::try_join;
 
 use super::{Context, watch};
@@ -19,11 +20,13 @@ use crate::rules::{Invalidation, RuleId};
 pub struct Deletes<'a> {
     context: &'a Context,
     batch: CommandBatch<'a>,
+    /// To raise a counter twice at one moment would add nothing.
+    bumped: HashSet<(RuleId, Vec<u8>)>,
 }
 
 impl<'a> Deletes<'a> {
     pub fn new(context: &'a Context) -> Self {
-        Self { context, batch: CommandBatch::new(&context.cache) }
+        Self { context, batch: CommandBatch::new(&context.cache), bumped: HashSet::default() }
     }
 
     #[inline]
@@ -41,6 +44,7 @@ impl<'a> Deletes<'a> {
         self.revoke_guard(id, key);
         match invalidation {
             Invalidation::DeleteField { key, field } => self.batch.delete_field(id, key, field),
+            Invalidation::Bump { key } if !self.bumped.insert((id, key.to_vec())) => {}
             Invalidation::Bump { key } => self.batch.bump(id, key),
             Invalidation::AddToFilter { key, item } => self.batch.add_to_bloom(id, key, item),
             // Without its query, a refresh is a delete.
@@ -104,6 +108,8 @@ pub async fn exact(context: &Context, batch: &engine::Batch) -> Result<(Refusals
         list.each(|id, invalidation| match invalidation {
             // One reset is enough: the rebuilt filter has every row, and readers never write a filter.
             Invalidation::ResetFilter { .. } if is_second => {}
+            // So is one addition after proof: any later build of the filter finds the row.
+            Invalidation::AddToFilter { .. } if is_second || batch.has_queued_additions => {}
             _ => deletes.add(id, invalidation),
         });
     }

@@ -1,6 +1,7 @@
 //! Carries out what the engine asks of Redis: exact deletes, and the jobs that need a SCAN or a query. This is the only
 //! code that uses both servers. It decides nothing about when, and reports what it could not do.
 
+mod additions;
 mod bloom;
 pub mod delete;
 pub mod index;
@@ -63,6 +64,7 @@ pub async fn run(context: &Context, name: &str, job: Job, shapes: &KeyShapes) ->
             lookup::run(context, rule, &rows, has_overflowed, &mut report).await?
         }
         Job::Refresh { rule, keys, since } => refresh::run(context, rule, &keys, since, &mut report).await?,
+        Job::AddToFilter(lists) => additions::send(context, &lists, &mut report).await?,
         Job::KeepFilter { .. } if context.settings.dry_run => {}
         Job::KeepFilter { rule, is_caught_up } => bloom::keep(context, name, rule, is_caught_up, &mut report).await?,
     }

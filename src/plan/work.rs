@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
+
 use super::{Binding, CascadeCheck, Invalidations, Reason, Scope, Speed, Sweeps};
 use crate::model::{Form, PackedValues, TableName, Value, pack, same_column};
 use crate::rules::{Age, Invalidation, Query, Rule, RuleId, Rules, colon_hash};
@@ -19,6 +21,8 @@ pub struct Work {
     pub sweeps: Sweeps,
     /// See [`crate::rules::Colons`].
     pub colons: Vec<(RuleId, u64)>,
+    /// The counters in `keys`. All of it is sent at once, so to raise one twice would add nothing.
+    bumped: HashMap<RuleId, HashSet<Vec<u8>>>,
     /// Room to render a key and what goes with it, kept between rows.
     key: Vec<u8>,
     buffer: Vec<u8>,
@@ -73,8 +77,14 @@ impl Work {
                 self.sweeps.reasons.add(reason);
                 rule.kind.for_key(&self.key)
             };
-            let list = if invalidation.asks_mysql() { &mut self.queries } else { &mut self.keys };
-            list.push(id, invalidation);
+            let is_repeat = matches!(invalidation, Invalidation::Bump { .. }) && {
+                let bumped = self.bumped.entry(id).or_default();
+                bumped.contains(&self.key) || !bumped.insert(self.key.clone())
+            };
+            if !is_repeat {
+                let list = if invalidation.asks_mysql() { &mut self.queries } else { &mut self.keys };
+                list.push(id, invalidation);
+            }
         }
         if !is_exact || hints.collations.iter().any(Option::is_some) {
             // The index of cached keys serves a `match` rule. If it cannot, the job counts the sweep.
@@ -199,6 +209,6 @@ impl Work {
     pub fn sealed(mut self) -> Self {
         self.keys.seal();
         self.queries.seal();
-        Self { key: Vec::new(), buffer: Vec::new(), ..self }
+        Self { bumped: HashMap::default(), key: Vec::new(), buffer: Vec::new(), ..self }
     }
 }

@@ -70,7 +70,9 @@ pub fn run(world: &mut World, task: Task, queue: Queue, job: Job) {
                 running.report.refreshed.push(Refreshed { key, before: Held::Unknown, stored: None });
             }
         }
-        Job::KeepFilter { .. } | Job::ReviewSpared(_) => unreachable!("no rule has a filter, and no key is spared"),
+        Job::AddToFilter(_) | Job::KeepFilter { .. } | Job::ReviewSpared(_) => {
+            unreachable!("no rule has a filter, and no key is spared")
+        }
     }
     go_on(world, task, running);
 }

@@ -75,6 +75,8 @@ pub struct Batch {
     pub works: Vec<Arc<Work>>,
     /// Deletes in place of those refreshes among `works` that cannot be done.
     pub refreshes_to_delete: Invalidations,
+    /// Whether the additions to Bloom filters among `works` are left to jobs.
+    pub has_queued_additions: bool,
     /// Keys whose values are to be read just before their deletes, for the watch.
     pub read_first: Vec<Inspection>,
     /// When the entries that get their very first delete were read.
@@ -307,6 +309,7 @@ impl Ledger {
             pass,
             works: Vec::new(),
             refreshes_to_delete: Invalidations::default(),
+            has_queued_additions: false,
             read_first: Vec::new(),
             read_at: Vec::new(),
         };
