@@ -9,7 +9,8 @@ fn many_rows_raise_each_counter_only_a_few_times() {
     let daemon = Daemon::new(&mysql, &cache, r#"{"users": {"bump": "generation:{version}"}}"#).delay("50ms").started();
     let counters = || (0..10).map(|n| format!("generation:{n}"));
     cache.ask_each::<()>(counters().map(|key| command(("SET", key, 0))));
-    mysql.sql(&format!("INSERT INTO users SELECT 1000 + n, NULL, n % 10 FROM {}", Database::numbers(50_000)));
+    mysql
+        .sql(&format!("INSERT INTO users SELECT 1000 + n, NULL, n % 10 FROM {} ORDER BY n", Database::numbers(50_000)));
     daemon.settle();
     for raised in cache.ask_each::<u64>(counters().map(|key| command(("GET", key)))) {
         assert!((2..500).contains(&raised), "{raised}");
