@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use redis::cmd;
 use serde::Serialize;
 
-use super::{Cache, Lease, Reply, scripts};
+use super::{Cache, Lease, Reply, Scan, scripts};
 use crate::error::{Error, Result};
 use crate::model::{Checkpoint, Record, Saved, Signature, Signatures, TableName};
 use crate::rules::{KeyShapes, Rules};
@@ -130,6 +130,21 @@ impl CheckpointStore {
         self.keys_described.insert(key.into());
         Ok(Saved::Everywhere)
     }
+}
+
+/// Every daemon's that can be read, each with its name and its set of rules. It takes a whole scan.
+pub async fn all_checkpoints(cache: &Cache) -> Result<Vec<(String, String, Checkpoint)>> {
+    let mut all = Vec::new();
+    let mut scan = Scan::new(cache, "unstale:*:checkpoint".into());
+    while let Some(keys) = scan.next().await? {
+        for key in keys.iter().filter_map(|key| str::from_utf8(key).ok()) {
+            let tagged = key.strip_prefix("unstale:").and_then(|rest| rest.strip_suffix(":checkpoint")).unwrap_or(key);
+            let name = tagged.split_once("}:").filter(|_| cache.is_cluster()).map_or(tagged, |(_, name)| name);
+            let fields = cache.call(key, cmd("HGETALL").arg(key)).await?.read().unwrap_or_default();
+            all.extend(decode(&fields).unwrap_or_default().into_iter().map(|(set, stored)| (name.into(), set, stored)));
+        }
+    }
+    Ok(all)
 }
 
 async fn remove(cache: &Cache, key: &str, set: &str) -> Result<()> {

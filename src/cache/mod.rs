@@ -24,7 +24,7 @@ mod watch_store;
 
 pub use address::{Address, Endpoint};
 pub use batch::{CommandBatch, Refused};
-pub use checkpoint::CheckpointStore;
+pub use checkpoint::{CheckpointStore, all_checkpoints};
 pub use client::{Cache, Reply, Request};
 pub use colons::ColonSet;
 pub use inspect::{Content, Lifetime};

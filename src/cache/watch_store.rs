@@ -99,7 +99,9 @@ fn since_1970() -> Duration {
 }
 
 fn ids_by_fingerprint(rules: &Rules) -> HashMap<&[u8], RuleId> {
-    rules.iter().map(|rule| rule.fingerprint.as_bytes()).zip(0..).collect()
+    let former = rules.ids().flat_map(|id| rules[id].predecessors.iter().map(move |it| (it.as_bytes(), id)));
+    // A rule that still has the fingerprint comes later, and wins.
+    former.chain(rules.iter().map(|rule| rule.fingerprint.as_bytes()).zip(0..)).collect()
 }
 
 fn decode(value: &[u8], ids: &HashMap<&[u8], RuleId>) -> Vec<(RuleId, WatchedKey)> {

@@ -40,8 +40,9 @@ impl Servers {
         resume.add_shapes_to(&mut shapes);
         let validated = async {
             let chosen = choose(&settings, &schema, tables)?;
+            let unvalidated = resume.unvalidated();
             let new: Vec<_> =
-                chosen.iter().map(|(id, _)| *id).filter(|id| resume.new.binary_search(id).is_ok()).collect();
+                chosen.iter().map(|(id, _)| *id).filter(|id| unvalidated.binary_search(id).is_ok()).collect();
             Error::unless_empty(validate::rule_problems(&settings, &mut mysql, &schema, &new).await?)?;
             Ok(chosen)
         };

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::model::{Checkpoint, Position, Shapes, Signature, Signatures};
-use crate::rules::{KeyShapes, RuleId, Rules};
+use crate::rules::{KeyShapes, Rule, RuleId, Rules};
 
 /// A rule that last ran this much longer ago than the others is swept, which is quicker than a replay for all.
 const TOO_FAR_BEHIND: Duration = Duration::from_secs(600);
@@ -15,6 +15,8 @@ pub struct Resume {
     pub from: Option<Position>,
     /// Rules that no record knows.
     pub new: Vec<RuleId>,
+    /// Rules that the records know only by a predecessor.
+    amended: Vec<RuleId>,
     /// Known rules that reading on from `from` would not make good.
     pub owed: Vec<RuleId>,
     shapes: Vec<(RuleId, Shapes)>,
@@ -37,7 +39,7 @@ impl Resume {
     pub fn new(rules: &Rules, nodes: &[Vec<Checkpoint>]) -> Self {
         // For each rule, its latest checkpoint on each node.
         let latest: Vec<Vec<Option<&Checkpoint>>> =
-            rules.iter().map(|rule| nodes.iter().map(|node| latest_with(node, &rule.fingerprint)).collect()).collect();
+            rules.iter().map(|rule| nodes.iter().map(|node| latest_with(node, rule)).collect()).collect();
         let newest_on = |node: usize| latest.iter().filter_map(|found| Some(found[node]?.record.written)).max();
         let newest_by_node: Vec<_> = (0..nodes.len()).map(|node| newest_on(node).unwrap_or(0)).collect();
         let newest = latest.iter().flatten().flatten().max_by_key(|checkpoint| checkpoint.record.written);
@@ -47,8 +49,10 @@ impl Resume {
             ..Self::default()
         };
         for (id, found) in latest.iter().enumerate() {
-            resume.add_rule(id, &rules[id].fingerprint, found, &newest_by_node);
+            resume.add_rule(id, &rules[id], found, &newest_by_node);
         }
+        let has_run = |id: RuleId| nodes.iter().flatten().any(|it| it.rules.contains_key(&rules[id].fingerprint));
+        resume.amended = rules.ids().filter(|id| !has_run(*id) && resume.new.binary_search(id).is_err()).collect();
         // A rule that has gained a `type` has another fingerprint. It may be the one that spared keys.
         if nodes.iter().flatten().any(|checkpoint| !checkpoint.record.spared.is_empty()) {
             resume.spared.extend(resume.new.iter().filter(|id| rules[**id].redis_type.is_some()));
@@ -65,6 +69,11 @@ impl Resume {
         resume
     }
 
+    /// The rules that have never run as they are written now, in order.
+    pub fn unvalidated(&self) -> Vec<RuleId> {
+        self.new.iter().chain(&self.amended).copied().collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
     /// Adds the shapes that keys had before a change of type.
     pub fn add_shapes_to(&self, all: &mut KeyShapes) {
         for (rule, shapes) in &self.shapes {
@@ -73,11 +82,10 @@ impl Resume {
     }
 
     /// `found` is the rule's latest checkpoint on each node, and `newest` is when that node's newest was written.
-    fn add_rule(&mut self, id: RuleId, fingerprint: &String, found: &[Option<&Checkpoint>], newest: &[u64]) {
+    fn add_rule(&mut self, id: RuleId, rule: &Rule, found: &[Option<&Checkpoint>], newest: &[u64]) {
         let Some(from) = self.from.as_mut().filter(|_| found.iter().any(Option::is_some)) else {
             return self.new.push(id);
         };
-        let is_in = |list: &[String]| list.binary_search(fingerprint).is_ok();
         let mut is_owed = false;
         let mut is_rising = false;
         for (checkpoint, newest) in found.iter().zip(newest) {
@@ -85,13 +93,16 @@ impl Resume {
                 is_owed = true;
                 continue;
             };
+            // A rule that was there itself answers for its own debts. Any predecessor will do otherwise.
+            let Some((fingerprint, shapes)) = rule.known_as().find_map(|it| rules.get_key_value(it)) else { continue };
+            let is_in = |list: &[String]| list.binary_search(fingerprint).is_ok();
             if is_in(&record.gentle) {
                 self.gentle.insert(id);
             }
             if is_in(&record.spared) {
                 self.spared.insert(id);
             }
-            self.shapes.push((id, rules[fingerprint].clone()));
+            self.shapes.push((id, shapes.clone()));
             is_rising |= is_in(&record.rising);
             is_owed |= is_in(&record.owed) && !is_in(&record.rising);
             let is_near = Duration::from_millis(newest - record.written) <= TOO_FAR_BEHIND;
@@ -109,8 +120,15 @@ impl Resume {
     }
 }
 
-fn latest_with<'a>(checkpoints: &'a [Checkpoint], fingerprint: &str) -> Option<&'a Checkpoint> {
-    checkpoints.iter().filter(|it| it.rules.contains_key(fingerprint)).max_by_key(|it| it.record.written)
+/// A predecessor that gave way to other rules long ago does not count: to replay so much would hold up first deletes.
+fn latest_with<'a>(checkpoints: &'a [Checkpoint], rule: &Rule) -> Option<&'a Checkpoint> {
+    let newest = checkpoints.iter().map(|it| it.record.written).max()?;
+    let has_rule = |it: &&Checkpoint| {
+        let is_near = Duration::from_millis(newest - it.record.written) <= TOO_FAR_BEHIND;
+        it.rules.contains_key(&rule.fingerprint)
+            || is_near && rule.predecessors.iter().any(|former| it.rules.contains_key(former))
+    };
+    checkpoints.iter().filter(has_rule).max_by_key(|it| it.record.written)
 }
 
 /// A table on which two records disagree is left to differ from the server's, unless the log then explains it.
@@ -130,11 +148,18 @@ mod tests {
     use super::*;
     use crate::model::{Point, Record};
 
+    const RULES: &str = r#"{"app.t": ["a:{id}", "b:{id}"]}"#;
+
     /// A record's rules, server, offset and minute of writing.
     type Written<'a> = (&'a [RuleId], &'a str, u64, u64);
 
     fn resume(nodes: &[&[Written]]) -> (Option<u64>, Vec<RuleId>, Vec<RuleId>) {
-        let rules = Rules::parse(r#"{"app.t": ["a:{id}", "b:{id}"]}"#, None).unwrap();
+        resume_as(RULES, nodes)
+    }
+
+    /// The records are of [`RULES`], and `json` has the rules that start.
+    fn resume_as(json: &str, nodes: &[&[Written]]) -> (Option<u64>, Vec<RuleId>, Vec<RuleId>) {
+        let (rules, starting) = (Rules::parse(RULES, None).unwrap(), Rules::parse(json, None).unwrap());
         let stored = |&(ids, server, offset, minute): &Written| {
             let point = Point { server: server.into(), file: "log.1".into(), offset };
             Checkpoint {
@@ -146,8 +171,10 @@ mod tests {
                 rules: ids.iter().map(|id| (rules[*id].fingerprint.clone(), Vec::new())).collect(),
             }
         };
-        let resume =
-            Resume::new(&rules, &nodes.iter().map(|records| records.iter().map(stored).collect()).collect::<Vec<_>>());
+        let resume = Resume::new(
+            &starting,
+            &nodes.iter().map(|records| records.iter().map(stored).collect()).collect::<Vec<_>>(),
+        );
         (resume.from.map(|from| from.point.offset), resume.new, resume.owed)
     }
 
@@ -160,6 +187,13 @@ mod tests {
     fn a_rule_that_comes_back_is_replayed_if_it_left_lately_and_else_swept() {
         assert_eq!(resume(&[&[(&[0, 1], "a", 50, 1), (&[0], "a", 90, 5)]]), (Some(50), vec![], vec![]));
         assert_eq!(resume(&[&[(&[0, 1], "a", 50, 1), (&[0], "a", 90, 60)]]), (Some(90), vec![], vec![1]));
+    }
+
+    #[test]
+    fn a_narrowed_rule_resumes_unless_its_predecessor_was_replaced_long_ago() {
+        let narrowed = r#"{"app.t": {"key": "a:{id}", "columns": ["x"]}}"#;
+        assert_eq!(resume_as(narrowed, &[&[(&[0], "a", 50, 1)]]), (Some(50), vec![], vec![]));
+        assert_eq!(resume_as(narrowed, &[&[(&[0], "a", 50, 1), (&[1], "a", 90, 60)]]), (None, vec![0], vec![]));
     }
 
     #[test]

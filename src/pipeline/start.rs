@@ -87,7 +87,7 @@ async fn check_logging(context: &Context, mysql: &mut Connection, resume: &Resum
 
 async fn check_rules(context: &Context, mysql: &mut Connection, tables: &Tables, resume: &Resume) -> Result<()> {
     let settings = &context.settings;
-    Error::unless_empty(validate::rule_problems(settings, mysql, &tables.schema, &resume.new).await?)?;
+    Error::unless_empty(validate::rule_problems(settings, mysql, &tables.schema, &resume.unvalidated()).await?)?;
     for id in tables.fit.incomplete().into_iter().take(MOST_PROBLEMS_SHOWN) {
         tracing::warn!(rule = %settings.rules[id], "a rule has lost its table or a column");
     }

@@ -3,6 +3,7 @@
 mod filter;
 mod glob;
 pub mod kinds;
+mod members;
 mod parse;
 mod pattern;
 mod query;
@@ -19,6 +20,7 @@ use sha1::Digest;
 pub use filter::Filter;
 pub use glob::{KeyGlobs, TablePattern};
 pub use kinds::{Age, Invalidation, Kind};
+pub use members::Members;
 pub use pattern::{ANY_VALUE, Colons, Pattern, colon_hash};
 pub use query::Query;
 pub use shapes::KeyShapes;
@@ -57,6 +59,9 @@ impl Condition {
 pub struct Rule {
     /// Names the rule in the checkpoint. It does not depend on layout, order or the other rules.
     pub fingerprint: String,
+    /// The fingerprints of rules that it may have been, and that invalidated at least as much.
+    pub predecessors: Vec<String>,
+    pub members: Members,
     pub table: TablePattern,
     pub key: Template,
     pub kind: Box<dyn Kind>,
@@ -72,6 +77,11 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// Its own fingerprint, and then its predecessors'.
+    pub fn known_as(&self) -> impl Iterator<Item = &String> {
+        [&self.fingerprint].into_iter().chain(&self.predecessors)
+    }
+
     pub fn is_bloom(&self) -> bool {
         self.kind.as_bloom().is_some()
     }

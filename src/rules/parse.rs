@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::kinds::{Bloom, Bump, Delete, Field, Refresh};
-use super::{Condition, Kind, Query, Rule, TablePattern, Template, fingerprint};
+use super::{Condition, Kind, Members, Query, Rule, TablePattern, Template};
 use crate::model::same_column;
 use crate::sql::unquote;
 
@@ -82,9 +82,13 @@ impl RuleJson {
             return Err(format!("\"{name}\" is no type of key. Use one of: {}", REDIS_TYPES.join(", ")));
         }
         let value = query(&self.value)?;
+        let members = Members(given);
+        let mut predecessors: Vec<_> = members.fingerprints_on(&table).collect();
         let rule = Rule {
             redis_type,
-            fingerprint: fingerprint(&format!("{table} {}", Json::Object(given))),
+            fingerprint: predecessors.remove(0),
+            predecessors,
+            members,
             kind: self.kind(&key, value.as_ref())?,
             columns: self.columns.map(|names| names.iter().map(|name| unquote(name)).collect()),
             when: self.when.into_iter().flat_map(|when| when.0).map(condition).collect::<Result<_, _>>()?,
@@ -251,6 +255,7 @@ impl<'de> Visitor<'de> for Written {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::rules::fingerprint;
 
     fn parse(json: &str) -> Result<Vec<Rule>, String> {
         rules(json, Some("app"))

@@ -31,7 +31,8 @@ enum Step {
 pub struct Pattern {
     steps: Vec<Step>,
     shapes: Vec<Vec<Shape>>,
-    fingerprint: String,
+    /// Those under which its values with a `:` may be remembered.
+    fingerprints: Vec<String>,
     colons: Arc<Colons>,
 }
 
@@ -57,11 +58,14 @@ impl Pattern {
             }
         };
         let steps = template.parts.iter().map(step).collect();
-        Self { steps, shapes, fingerprint: fingerprint.into(), colons }
+        Self { steps, shapes, fingerprints: vec![fingerprint.into()], colons }
     }
 
     pub fn of_rule(rule: &Rule, shapes: &Shapes, colons: Arc<Colons>) -> Self {
-        Self::new(&rule.key, shapes, &rule.fingerprint, colons)
+        Self {
+            fingerprints: rule.known_as().cloned().collect(),
+            ..Self::new(&rule.key, shapes, &rule.fingerprint, colons)
+        }
     }
 
     /// Makes [`Self::any_cut`] also try the cuts of `other`, which has the same template. Returns whether any are new.
@@ -79,9 +83,9 @@ impl Pattern {
     /// Whether `part` of a key could be a value of the placeholder.
     pub fn accepts(&self, placeholder: usize, part: &[u8]) -> bool {
         let shapes = &self.shapes[placeholder];
+        let is_remembered = |value| self.fingerprints.iter().any(|it| self.colons.contains(&colon_hash(it, value)));
         shapes.iter().any(|shape| shape.accepts(part))
-            || shapes.contains(&Shape::Text)
-                && [part, ANY_VALUE].iter().any(|it| self.colons.contains(&colon_hash(&self.fingerprint, it)))
+            || shapes.contains(&Shape::Text) && (is_remembered(part) || is_remembered(ANY_VALUE))
     }
 
     /// Whether nearly any word fits the placeholder.

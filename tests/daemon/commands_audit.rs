@@ -142,3 +142,18 @@ fn live_writes_raise_no_alarm_and_hide_no_stale_key() {
     }
     assert!(found.iter().any(|outcome| outcome.stdout.contains("changed while it was watched")), "{found:?}");
 }
+
+#[test]
+fn a_key_without_a_row_is_not_stale_if_another_primary_may_have_it() {
+    let ((mysql, cache), second) = (users::servers(), users::private(Flavour::main(), &[]));
+    second.sql("CREATE DATABASE shard; CREATE TABLE shard.users (id INT PRIMARY KEY, version INT)");
+    let daemon = users::daemon(&mysql, &cache).delay("50ms").started();
+    cache.run(("SET", "user:1", r#"{"id": 1, "version": 7}"#));
+    cache.run(("SET", "user:900", r#"{"id": 900, "version": 7}"#));
+    let _unrelated = Daemon::new(&second, &cache, r#"{"users": "member:{id}"}"#).set("NAME", "members").started();
+    assert_eq!(stale(&daemon), ["user:1", "user:900"]);
+
+    let _neighbour = Daemon::new(&second, &cache, r#"{"shard.users": "user:{id}"}"#).started();
+    ends(&daemon, &["audit", "--fix"], 1, &["0 fresh, 1 stale", "1 may be another primary's"]);
+    assert_eq!(cache.keys("user:*"), ["user:900"]);
+}

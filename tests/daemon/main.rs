@@ -22,6 +22,7 @@ macro_rules! on_flavours {
 mod rig;
 mod users;
 
+mod amended_rules;
 mod bulk;
 mod cases;
 mod cluster;

@@ -67,7 +67,7 @@ impl<'a> Family<'a> {
                 rule,
                 tables: &tables[id],
                 placeholders: rule.placeholders().cloned().collect(),
-                key: pattern(&rule.key, &key_shapes[id]),
+                key: Pattern::of_rule(rule, &key_shapes[id], colons.clone()),
                 field: rule.kind.detail().map(|field| pattern(field, &field.placeholders.iter().map(shapes).collect())),
             }
         };
@@ -306,7 +306,7 @@ fn by_value(content: &Content, truth: Option<&[u8]>) -> Result<Verdict, Cause> {
     }
 }
 
-const GONE: &str = "its row is gone";
+pub const GONE: &str = "its row is gone";
 const MAY_BE_MARKER: &str = "it may be a not-found marker";
 
 fn by_columns(content: &Content, members: &BTreeMap<String, Json>, sources: &[Source]) -> Result<Verdict, Cause> {

@@ -3,6 +3,7 @@
 
 mod bloom;
 mod family;
+mod neighbours;
 mod report;
 mod spelling;
 
@@ -22,7 +23,7 @@ use crate::mysql::Connection;
 use crate::plan::{Speed, Sweeps};
 use crate::rate::RateLimiter;
 use crate::rules::{RuleId, Rules, Template};
-use family::Family;
+use family::{Family, GONE};
 use report::{Report, Stale, Tally};
 
 const LOOKS_PER_SECOND: u32 = 2000;
@@ -105,6 +106,7 @@ pub async fn run(settings: Settings, options: Options) -> Result<bool> {
     for table in in_use.flatten().flat_map(|id| &tables[*id]).collect::<BTreeSet<_>>() {
         schema.read_unique_keys(&mut mysql, table).await?;
     }
+    let server = mysql.server.clone();
     mysql.close().await;
     let colons = context.colons.load(cache).await?;
     let families = groups.iter().map(|ids| Family::new(context, schema, shapes, &tables, ids, &colons)).collect();
@@ -140,8 +142,16 @@ pub async fn run(settings: Settings, options: Options) -> Result<bool> {
     }
 
     let stale = auditor.compare(subjects, &mut report).await?;
+    let shared = match stale.iter().any(|(_, reason)| reason == GONE) {
+        true => neighbours::shared_rules(context, &server).await?,
+        false => BTreeSet::new(),
+    };
     let mut to_fix = Vec::new();
     for (Subject { family, target, .. }, reason) in stale {
+        if reason == GONE && groups[family].iter().any(|id| shared.contains(id)) {
+            report.rules[family].elsewhere += 1;
+            continue;
+        }
         let id = groups[family].iter().copied().find(|id| ids.contains(id)).unwrap_or(groups[family][0]);
         let fix = match options.fix {
             false => None,

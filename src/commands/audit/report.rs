@@ -24,6 +24,8 @@ pub struct Tally {
     pub rules: Vec<String>,
     pub fresh: u64,
     pub stale: u64,
+    /// Keys without a row here, of rules that another primary's daemon has too.
+    pub elsewhere: u64,
     /// By cause.
     pub not_compared: BTreeMap<String, u64>,
 }
@@ -78,6 +80,9 @@ impl Report {
                 tally.stale,
                 tally.uncompared()
             );
+            if tally.elsewhere > 0 {
+                say!("  {} may be another primary's: no row here, and its daemon has this rule too", tally.elsewhere);
+            }
             tally.not_compared.iter().for_each(|(cause, keys)| say!("  {keys} not compared: {cause}"));
         }
         if self.rules.len() > MOST_RULES {
@@ -96,6 +101,10 @@ impl Report {
         let compared: u64 = self.rules.iter().map(|tally| tally.fresh + tally.stale).sum();
         let uncompared: u64 = self.rules.iter().map(Tally::uncompared).sum();
         say!("\n{} stale of {} compared; {uncompared} not compared.", self.stale.len(), count(compared, "key"));
+        let elsewhere: u64 = self.rules.iter().map(|tally| tally.elsewhere).sum();
+        if elsewhere > 0 {
+            say!("{} without a row here may be another primary's. Audit that one too.", count(elsewhere, "key"));
+        }
         if self.compared_none() {
             say!(
                 "Nothing was compared, so this shows nothing. Give each rule a \"value\" query that returns the cached \

@@ -1,0 +1,44 @@
+//! Finds the rules whose keys another primary's daemon keeps in this Redis too. Such a key may well have no row here.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, SystemTime};
+
+use crate::cache::{Lease, all_checkpoints};
+use crate::error::Result;
+use crate::jobs::Context;
+use crate::model::Checkpoint;
+use crate::mysql::server::Server;
+use crate::rules::{Rule, RuleId, TablePattern};
+
+/// A stopped daemon's checkpoint that is older than this is taken for a former primary's.
+const ABANDONED: Duration = Duration::from_secs(3600);
+
+pub async fn shared_rules(context: &Context, own: &Server) -> Result<BTreeSet<RuleId>> {
+    let (rules, mut shared) = (&context.settings.rules, BTreeSet::new());
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    for (name, set, checkpoint) in all_checkpoints(&context.cache).await? {
+        // Only the lease tells apart servers with the same id. Under our own name, an old record is from before a failover.
+        let is_another_primarys = match Lease::new(&name, &set).read(&context.cache).await?.server {
+            Some(instance) => instance != *own.instance,
+            None => {
+                name != context.settings.name
+                    && checkpoint.record.position.point.server != own.id
+                    && Duration::from_millis(checkpoint.record.written) + ABANDONED > now
+            }
+        };
+        if is_another_primarys {
+            shared.extend(rules.ids().filter(|id| has_rule(&checkpoint, &rules[*id])));
+        }
+    }
+    Ok(shared)
+}
+
+/// The other primary may have the table in a database of another name, which gives the rule another fingerprint.
+fn has_rule(checkpoint: &Checkpoint, rule: &Rule) -> bool {
+    let databases: BTreeSet<_> = checkpoint.tables.iter().flatten().map(|(name, _)| &name.database).collect();
+    databases.into_iter().chain([&rule.table.0.database]).any(|database| {
+        let mut table = rule.table.0.clone();
+        table.database = database.clone();
+        rule.members.fingerprints_on(&TablePattern(table)).any(|known| checkpoint.rules.contains_key(&known))
+    })
+}
