@@ -72,6 +72,17 @@ pub async fn watch_warning(cache: &Cache) -> Result<Option<String>> {
     Ok(Some(format!("{harm}. Run: ACL SETUSER <user> {}", grants.trim_end())))
 }
 
+/// Likewise for the index of `match` rules' keys.
+pub async fn index_warning(cache: &Cache) -> Option<String> {
+    (!tracking::is_available(cache).await).then(|| {
+        format!(
+            "Redis refuses tracking, so each change under a \"match\" rule needs a SCAN. \
+             Run: ACL SETUSER <user> +client|tracking +subscribe &{}",
+            tracking::CHANNEL
+        )
+    })
+}
+
 fn words<'a>(need: &'a str, key: &'a str) -> Vec<&'a str> {
     need.split(' ').map(|word| if word == "K" { key } else { word }).collect()
 }

@@ -55,7 +55,7 @@ impl BloomUpkeep {
         true
     }
 
-    /// `progress` is how far exact keys and additions have got. Sweeps and queries add nothing to a filter, so they do not count.
+    /// `progress` is how far exact keys and additions have got. Sweeps and queries add nothing to a filter.
     pub fn is_caught_up(&mut self, progress: Option<&Point>, checked_at: Instant, now: Instant) -> bool {
         let Some(progress) = progress else { return false };
         self.additions.advance(progress, checked_at);

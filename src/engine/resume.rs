@@ -93,7 +93,6 @@ impl Resume {
                 is_owed = true;
                 continue;
             };
-            // A rule that was there itself answers for its own debts. Any predecessor will do otherwise.
             let Some((fingerprint, shapes)) = rule.known_as().find_map(|it| rules.get_key_value(it)) else { continue };
             let is_in = |list: &[String]| list.binary_search(fingerprint).is_ok();
             if is_in(&record.gentle) {

@@ -70,7 +70,7 @@ mod tests {
         fn a_template_is_listed_if_the_key_has_all_its_literals(
             templates in prop::collection::vec(prop::collection::vec("[ab:]{1,3}", 0..3), 0..12), key in "[ab:]{0,9}"
         ) {
-            let bytes: Vec<_> = templates.iter().map(|it| it.iter().map(|text| text.clone().into()).collect()).collect();
+            let bytes: Vec<_> = templates.iter().map(|it| it.iter().cloned().map(Vec::from).collect()).collect();
             let listed = Shortlist::new(&bytes).for_key(key.as_bytes());
             for (place, literals) in templates.iter().enumerate() {
                 prop_assert!(listed.contains(&place) || !literals.iter().all(|literal| key.contains(literal)));

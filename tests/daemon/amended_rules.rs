@@ -1,5 +1,5 @@
-//! A rule that gains `columns`, `value` or the like goes on from its old checkpoint, since the old rule deleted at least
-//! as much.
+//! A rule that gains `columns`, `value` or the like goes on from its old checkpoint, since the old rule deleted at
+//! least as much.
 
 use crate::rig::Daemon;
 use crate::users;

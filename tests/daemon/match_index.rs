@@ -130,6 +130,7 @@ fn without_tracking_or_memory_each_change_is_a_scan() {
         cache.kept(&others);
         assert!(daemon.metric(SCANNED) > 0.0);
         assert_eq!(daemon.stderr().contains("needs a SCAN"), memory != "off");
+        assert_eq!(daemon.command(&["check"]).stdout.contains("needs a SCAN"), grants.is_empty());
     }
 }
 

@@ -17,7 +17,7 @@ pub async fn shared_rules(context: &Context, own: &Server) -> Result<BTreeSet<Ru
     let (rules, mut shared) = (&context.settings.rules, BTreeSet::new());
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     for (name, set, checkpoint) in all_checkpoints(&context.cache).await? {
-        // Only the lease tells apart servers with the same id. Under our own name, an old record is from before a failover.
+        // Only the lease tells apart servers with the same id. An old record of our name predates a failover.
         let is_another_primarys = match Lease::new(&name, &set).read(&context.cache).await?.server {
             Some(instance) => instance != *own.instance,
             None => {

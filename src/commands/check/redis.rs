@@ -26,6 +26,12 @@ pub async fn check(settings: &Settings, mut shapes: KeyShapes, report: &mut Repo
     {
         report.warning("redis", warning);
     }
+    if settings.index_memory > 0
+        && settings.rules.iter().any(|rule| rule.key.has_star())
+        && let Some(warning) = access::index_warning(&cache).await
+    {
+        report.warning("redis", warning);
+    }
     for (id, rule) in settings.rules.iter().enumerate() {
         let key = report.rules[id].example_key.take().unwrap_or_else(|| made_up_key(rule));
         if !access::is_allowed(&cache, &key, &[&b"UNLINK"[..], &key]).await? {

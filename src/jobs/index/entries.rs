@@ -34,7 +34,7 @@ impl Entries {
         }
     }
 
-    /// For keys that Redis was without at some time after `since`. One that has been added again may be back, and stays.
+    /// For keys that Redis was without at some time after `since`. One that was added again may be back, and stays.
     pub fn forget<'a>(&mut self, entries: impl IntoIterator<Item = &'a Entry>, since: Moment) {
         for entry in entries {
             if self.added_at.get(entry).is_some_and(|added_at| *added_at <= since) {
