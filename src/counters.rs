@@ -70,7 +70,7 @@ impl Default for Counters {
         for target in ["mysql", "redis"] {
             counters.retries.with_label_values(&[target]);
         }
-        for kind in ["value", "lookup", "spare", "bloom", "tables"] {
+        for kind in ["value", "lookup", "spare", "past", "bloom", "tables"] {
             counters.queries.with_label_values(&[kind, "ok"]);
             counters.queries.with_label_values(&[kind, "error"]);
         }

@@ -41,6 +41,12 @@ impl Error {
         self.mysql_code().is_some_and(|code| !PASSING.contains(&code))
     }
 
+    /// Whether MySQL is down or out of reach, as in a restart.
+    pub fn is_outage(&self) -> bool {
+        // Too many connections; shutting down; the connection was ended.
+        matches!(self, Self::MySql { code: None | Some(1040 | 1053 | 1927), .. })
+    }
+
     pub fn mysql_code(&self) -> Option<u16> {
         match self {
             Self::MySql { code, .. } => *code,

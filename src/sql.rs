@@ -18,12 +18,16 @@ impl Token<'_> {
         keywords.iter().any(|keyword| self.is(keyword))
     }
 
-    /// The name that the token spells, if it can be one and is UTF-8.
+    pub fn is_name(&self) -> bool {
+        matches!(self, Self::Word(_) | Self::Quoted(b'`' | b'"', _))
+    }
+
+    /// The name that the token spells, if it can be one. Bytes that are not UTF-8 come out as U+FFFD.
     pub fn name(&self) -> Option<String> {
         match *self {
-            Self::Word(word) => String::from_utf8(word.to_vec()).ok(),
-            Self::Quoted(b'`', inside) => Some(str::from_utf8(inside).ok()?.replace("``", "`")),
-            Self::Quoted(b'"', inside) => Some(str::from_utf8(inside).ok()?.replace("\"\"", "\"")),
+            Self::Word(word) => Some(String::from_utf8_lossy(word).into_owned()),
+            Self::Quoted(b'`', inside) => Some(String::from_utf8_lossy(inside).replace("``", "`")),
+            Self::Quoted(b'"', inside) => Some(String::from_utf8_lossy(inside).replace("\"\"", "\"")),
             _ => None,
         }
     }
@@ -40,10 +44,19 @@ impl Dialect {
     const ANSI_QUOTES: u64 = 1 << 2;
     const NO_BACKSLASH_ESCAPES: u64 = 1 << 20;
     const STRICT: u64 = 0b11 << 21;
+    const PAD_CHAR_TO_FULL_LENGTH: u64 = 1 << 31;
 
     /// Whether a value that does not fit is an error, and not changed to fit.
     pub fn is_strict(self) -> bool {
         self.sql_mode & Self::STRICT != 0
+    }
+
+    pub fn not_strict(self) -> Self {
+        Self { sql_mode: self.sql_mode & !Self::STRICT, ..self }
+    }
+
+    pub fn pads_chars(self) -> bool {
+        self.sql_mode & Self::PAD_CHAR_TO_FULL_LENGTH != 0
     }
 
     fn escapes_in(self, quote: u8) -> bool {
@@ -129,9 +142,11 @@ impl<'a> Lexer<'a> {
         self.take_if(|ahead| (ahead.next()? == Token::Mark(mark)).then_some(())).is_some()
     }
 
+    /// Outside UTF-8, what is not ASCII comes out as U+FFFD.
     pub fn name(&mut self) -> Option<String> {
         let is_utf8 = self.dialect.encoding == Encoding::Utf8;
-        self.take_if(|ahead| ahead.next()?.name().filter(|name| is_utf8 || name.is_ascii()))
+        let name = self.take_if(|ahead| ahead.next()?.name())?;
+        Some(if is_utf8 { name } else { name.replace(|it: char| !it.is_ascii(), "\u{fffd}") })
     }
 
     /// Steps past the next comma outside brackets, and returns a lexer over what came before it. A bracket that

@@ -102,8 +102,10 @@ impl Reader {
         match event {
             Event::Quiet => {}
             Event::TableMap { id, body } => {
-                if let Some(in_doubt) = self.planner.table_map(id, body) {
-                    self.reload(in_doubt, &TableMap::parse(body).unwrap());
+                self.planner.table_map(id, body);
+                if self.planner.outdated.is_urgent {
+                    self.reload(self.planner.outdated.tables.clone(), &TableMap::parse(body).unwrap());
+                    self.planner.finish_statements();
                 }
             }
             Event::Rows(rows) => {
@@ -112,10 +114,11 @@ impl Reader {
                 assert!(self.is_in_xa || self.planner.work.rules().any(|rule| rule == 0), "rows were passed over");
             }
             Event::Statement(statement, ran) => {
-                if let Some(change) = self.planner.begin_statement(statement, &[]) {
-                    self.planner.update(change.reload.iter().map(|name| (name.clone(), None)));
-                    self.planner.finish_statement(change, &ran);
+                if let Some(write) = self.planner.statement(statement, ran, &wire::cursor().boundary()) {
+                    self.planner.write(&write);
                 }
+                self.planner.update(self.planner.outdated.tables.clone().into_iter().map(|name| (name, None)));
+                self.planner.finish_statements();
             }
             Event::ServerStart => self.planner.server_start(),
             Event::Xa(step) => {
@@ -165,6 +168,7 @@ impl Reader {
                     ends_row: false,
                     is_generated: name == "t",
                     may_be_recomputed: false,
+                    definition: Default::default(),
                 });
                 if map.layout(&table).is_some() {
                     break;

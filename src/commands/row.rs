@@ -59,7 +59,9 @@ impl RowKey {
 pub async fn work_for(mysql: &mut Connection, id: RuleId, rule: &Rule, inputs: &[Value]) -> Result<Work> {
     let mut work = Work::default();
     if rule.lookup.is_some() {
-        lookup::find(mysql, id, rule, inputs, Age::New, &mut work).await?;
+        let mut found = lookup::Found::default();
+        lookup::find(mysql, id, rule, &[inputs.to_vec()], &mut found).await?;
+        work = found.work;
     } else {
         work.add_row(id, rule, inputs, Age::New, Reason::Command);
     }

@@ -57,6 +57,19 @@ impl QueryPool {
         result
     }
 
+    /// Like [`Self::run`], on a connection that has the account's present privileges.
+    pub async fn run_on_new<T>(&self, kind: &str, query: impl AsyncFnOnce(&mut Connection) -> Result<T>) -> Result<T> {
+        let result = async {
+            let mut connection = self.open(TIME_LIMIT).await?;
+            let answer = query(&mut connection).await;
+            tokio::task::spawn_local(connection.close());
+            answer
+        };
+        let result = result.await;
+        self.counters.count_query(kind, &result);
+        result
+    }
+
     async fn connection(&self) -> Result<(Connection, Instant)> {
         let idle = self.idle.borrow_mut().pop();
         match idle {

@@ -11,11 +11,11 @@ use crate::cache::values::{self, Observed};
 use crate::engine::{JobReport, Refreshed};
 use crate::error::{Error, Result};
 use crate::model::{Digest, Held, PackedValues, Value};
-use crate::mysql::results;
+use crate::mysql::{Connection, results};
 use crate::rules::{Invalidation, Query, RuleId};
 
-/// Keys observed with one round trip.
-const AT_ONCE: usize = 50;
+/// Keys that share each round trip, to Redis and to MySQL.
+const AT_ONCE: usize = 128;
 
 /// Each of `keys` has its query's parameters, packed. The oldest has waited `since` then.
 pub(super) async fn run(
@@ -34,16 +34,22 @@ pub(super) async fn run(
     }
     for some in keys.chunks(AT_ONCE) {
         let query = settings.rules[id].value.as_ref().filter(|_| Instant::now() < deadline && !settings.dry_run);
-        let mut observed =
-            if query.is_some() { observe(context, id, some, report).await? } else { Vec::new() }.into_iter();
+        let observed = if query.is_some() { observe(context, id, some, report).await? } else { Vec::new() };
+        let cached = some.iter().zip(&observed).filter(|(_, observed)| matches!(observed, Observed::Value(_)));
+        let parameters: Vec<_> = cached.map(|((_, parameters), _)| PackedValues(parameters).unpack()).collect();
+        let mut values = Vec::new();
+        if let Some(query) = query {
+            let _ = timeout_at(deadline.into(), add_values(&context.queries, query, &parameters, &mut values)).await;
+        }
+        let (mut observed, mut values) = (observed.into_iter(), values.into_iter());
         let mut deletes = Deletes::new(context);
-        for (key, parameters) in some {
+        for (key, _) in some {
             let mut refreshed = Refreshed { key: key.clone(), before: Held::Unknown, stored: None };
-            match (observed.next(), query) {
-                (Some(Observed::Nothing), _) => deletes.publish(id, key),
-                (Some(Observed::Value(seen)), Some(query)) => {
+            match observed.next() {
+                Some(Observed::Nothing) => deletes.publish(id, key),
+                Some(Observed::Value(seen)) => {
                     refreshed.before = seen.held();
-                    match value_by(deadline, &context.queries, query, parameters).await {
+                    match values.next().flatten() {
                         Some(value) => {
                             refreshed.stored = Some(Digest::of(&value));
                             deletes.overwrite(id, key, &seen, &value);
@@ -75,11 +81,25 @@ async fn observe(
     values::observe(&context.cache, keys.iter().map(|(key, _)| &key[..])).await
 }
 
-async fn value_by(deadline: Instant, queries: &QueryPool, query: &Query, parameters: &[u8]) -> Option<Vec<u8>> {
-    if Instant::now() >= deadline {
-        return None;
+/// Adds each row's value in turn, or `None` if it has none or its query fails.
+async fn add_values(queries: &QueryPool, query: &Query, rows: &[Vec<Value>], values: &mut Vec<Option<Vec<u8>>>) {
+    if rows.len() > 1
+        && let Ok(Some(all)) = queries.run("value", async |mysql| side_by_side(mysql, query, rows).await).await
+    {
+        return values.extend(all.into_iter().take(rows.len()).map(|value| value.is_spelled().then_some(value.bytes)));
     }
-    timeout_at(deadline.into(), value(queries, query, &PackedValues(parameters).unpack())).await.ok()?.ok()?
+    for parameters in rows {
+        values.push(value(queries, query, parameters).await.ok().flatten());
+    }
+}
+
+/// `None` if the values would not be spelled as the query alone spells them.
+async fn side_by_side(mysql: &mut Connection, query: &Query, rows: &[Vec<Value>]) -> Result<Option<Vec<Value>>> {
+    if !results::describe(mysql, &query.sql).await?.iter().all(|column| column.survives_subquery) {
+        return Ok(None);
+    }
+    let (count, parameters) = results::padded(rows.iter().map(Vec::as_slice));
+    Ok(results::select(mysql, &query.side_by_side(count), &parameters).await?.all().await?.pop())
 }
 
 /// What a rule's `value` query gives: `None` for no row or NULL. More than one row is an error.

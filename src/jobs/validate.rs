@@ -14,7 +14,7 @@ use crate::sql::quote_name;
 /// Rows of a table that are searched for a `:`.
 const SAMPLE: usize = 5000;
 /// Tables that one query samples.
-const SAMPLES_AT_ONCE: usize = 50;
+const SAMPLES_AT_ONCE: usize = 100;
 /// Tables whose privileges are tried one by one.
 const TRIED: usize = 200;
 
@@ -126,13 +126,8 @@ async fn hidden_tables(mysql: &mut Connection, schema: &Schema) -> Result<Vec<Ta
         .map(|(name, _)| name)
         .take(TRIED)
         .chain(schema.parents().filter(|it| schema.table(it).is_none()));
-    let mut hidden = Vec::new();
-    for table in listed.filter(|table| schema.table(table).is_some()).chain(tried.cloned()).collect::<BTreeSet<_>>() {
-        if listing::is_hidden(mysql, &table).await? {
-            hidden.push(table);
-        }
-    }
-    Ok(hidden)
+    let tables: BTreeSet<_> = listed.filter(|table| schema.table(table).is_some()).chain(tried.cloned()).collect();
+    listing::hidden(mysql, &Vec::from_iter(&tables)).await
 }
 
 fn grant(settings: &Settings, table: &TableName) -> String {

@@ -2,14 +2,14 @@
 
 use super::{TableName, Value, same_column};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Pick {
     /// The row's value at this index.
     Column(usize),
     Constant(Value),
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Projection(pub Vec<Pick>);
 
 impl Projection {

@@ -29,6 +29,15 @@ impl TableName {
         Some(Value { form: Form::Typed, bytes: text.clone().into_bytes() })
     }
 
+    /// Whether it was read from text in a character set that is not decoded, and has lost characters.
+    pub fn is_misspelled(&self) -> bool {
+        [&self.database, &self.table].iter().any(|part| part.contains(char::REPLACEMENT_CHARACTER))
+    }
+
+    pub fn is_ascii(&self) -> bool {
+        self.database.is_ascii() && self.table.is_ascii()
+    }
+
     pub fn to_lowercase(&self) -> Self {
         Self::new(self.database.to_lowercase(), self.table.to_lowercase())
     }

@@ -6,7 +6,9 @@ mod connection;
 pub mod results;
 pub mod schema;
 pub mod server;
+pub mod snapshot;
 pub mod statement;
+pub mod stored_code;
 pub mod unlogged;
 pub mod visibility;
 

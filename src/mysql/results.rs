@@ -21,6 +21,8 @@ const BINARY_CHARSET: u16 = 63;
 pub struct ResultColumn {
     pub name: String,
     pub shape: Shape,
+    /// A subquery gives its values just as it has them. One of a FLOAT or a BIT may give another type.
+    pub survives_subquery: bool,
 }
 
 impl ResultColumn {
@@ -41,7 +43,10 @@ impl ResultColumn {
             }
             _ => Shape::Text,
         };
-        Self { name: column.name_str().into_owned(), shape }
+        let is_changed =
+            matches!(column.column_type(), MYSQL_TYPE_FLOAT | MYSQL_TYPE_DOUBLE | MYSQL_TYPE_BIT | MYSQL_TYPE_YEAR);
+        let survives_subquery = !is_changed && !column.flags().contains(ColumnFlags::ZEROFILL_FLAG);
+        Self { name: column.name_str().into_owned(), shape, survives_subquery }
     }
 
     pub fn position(columns: &[Self], name: &str) -> Option<usize> {
@@ -113,6 +118,25 @@ pub async fn select_from<'a>(
     let mut selection = select(mysql, &sql, parameters).await?;
     selection.projection = Projection::new(names, &columns, table).ok();
     Ok(selection)
+}
+
+/// The parameters of several rows, padded with the last to one of a few counts, so that few statements are prepared.
+pub fn padded<'a>(rows: impl ExactSizeIterator<Item = &'a [Value]>) -> (usize, Vec<Value>) {
+    let given = rows.len();
+    let count = [1, 8, 32, 128, 512].into_iter().find(|count| *count >= given).unwrap_or(given);
+    let mut parameters: Vec<_> = rows.flatten().cloned().collect();
+    let last = parameters.len() - parameters.len() / given.max(1)..parameters.len();
+    for _ in given..count {
+        parameters.extend_from_within(last.clone());
+    }
+    (count, parameters)
+}
+
+/// A condition on these columns that takes so many rows of parameters.
+pub fn is_among(columns: &[&str], count: usize) -> String {
+    let names = columns.iter().map(|name| quote_name(name)).collect::<Vec<_>>().join(",");
+    let row = format!("({})", vec!["?"; columns.len()].join(","));
+    format!("({names}) IN ({})", vec![row; count].join(","))
 }
 
 /// For each text, bytes that are equal where the collation calls the texts equal, trailing spaces aside.

@@ -55,6 +55,11 @@ impl Server {
         if !self.mariadb && self.version >= (8, 2, 0) { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" }
     }
 
+    /// From a row of [`log_status`].
+    pub(super) fn end_in(&self, status: &Row) -> Result<Point> {
+        Ok(self.point(&text(status, 0), text(status, 1).parse().map_err(Error::mysql)?))
+    }
+
     pub(super) fn point(&self, file: &str, offset: u64) -> Point {
         Point { server: self.id.clone(), file: file.into(), offset }
     }
@@ -68,13 +73,7 @@ pub async fn log_end(mysql: &mut Connection) -> Result<LogEnd> {
     let asked = Instant::now();
     let (status, gtids) = log_status(mysql).await?;
     let gtids = mysql.server.has_gtids.then(|| gtids.parse()).transpose().map_err(Error::mysql)?;
-    let offset = text(&status, 1).parse().map_err(Error::mysql)?;
-    Ok(LogEnd {
-        asked,
-        point: mysql.server.point(&text(&status, 0), offset),
-        instance: mysql.server.instance.clone(),
-        gtids,
-    })
+    Ok(LogEnd { asked, point: mysql.server.end_in(&status)?, instance: mysql.server.instance.clone(), gtids })
 }
 
 /// How many connections are at work.

@@ -6,7 +6,7 @@ use super::server::{log_status, text};
 use super::visibility::channels;
 use super::{Connection, Endpoint};
 use crate::error::{Error, Result};
-use crate::model::{Case, UnloggedReplication};
+use crate::model::{Case, Point, UnloggedReplication};
 
 pub const SILENT_REPLICA: &str = "this server applies another server's changes without logging them. Turn \
     log_slave_updates on (log_replica_updates from MySQL 8.0.26), or point UNSTALE_MYSQL_URL at the only primary";
@@ -76,15 +76,23 @@ pub async fn replication(mysql: &mut Connection) -> Result<Option<UnloggedReplic
 
 /// An account that may not ask sees none. That is reported where the end of the log is asked for.
 pub async fn binlog_filter(mysql: &mut Connection) -> Result<BinlogFilter> {
+    Ok(filter_and_log_end(mysql).await?.0)
+}
+
+/// Both come in one answer.
+pub(super) async fn filter_and_log_end(mysql: &mut Connection) -> Result<(BinlogFilter, Option<Point>)> {
     let status = match log_status(mysql).await {
         Ok((status, _)) => status,
         Err(error) if error.is_lasting_refusal() || matches!(error, Error::Settings(_)) => {
-            return Ok(BinlogFilter::default());
+            return Ok(Default::default());
         }
         Err(error) => return Err(error),
     };
     let names = |column| text(&status, column).split(',').filter(|it| !it.is_empty()).map(String::from).collect();
-    Ok(BinlogFilter { only: names(2), ignored: names(3), case: mysql.server.case })
+    Ok((
+        BinlogFilter { only: names(2), ignored: names(3), case: mysql.server.case },
+        Some(mysql.server.end_in(&status)?),
+    ))
 }
 
 /// Fails if the binlog is not kept in files, as MariaDB 12.3 allows.

@@ -24,8 +24,8 @@ pub struct KeptSchema(Rc<RefCell<Option<(Schema, Position)>>>);
 
 impl KeptSchema {
     /// For a task that is being ended.
-    pub fn put_back(&self, planner: &mut Planner, cursor: &Cursor) {
-        self.0.replace(Some((std::mem::take(&mut planner.schema), cursor.position())));
+    pub fn put_back(&self, planner: &mut Planner, position: Position) {
+        self.0.replace(Some((std::mem::take(&mut planner.schema), position)));
     }
 
     pub fn is_there(&self) -> bool {
@@ -105,17 +105,18 @@ impl Follower<'_> {
     async fn read(&mut self, mut binlog: Binlog) -> Result<Infallible> {
         loop {
             while let Some(event) = binlog.next(&mut self.cursor)? {
-                let Event::Statement(statement, _) = event else { continue };
-                let change = self.planner.begin_statement(statement, &self.settings.ignore_statements_on);
+                let Event::Statement(statement, ran) = event else { continue };
+                self.planner.statement(statement, ran, &self.cursor.boundary());
+                let Planner { outdated, schema, .. } = &mut self.planner;
+                if !outdated.is_empty() {
+                    let tables = match outdated.is_total {
+                        true => schema.read_all(&mut self.mysql, &self.settings.rules).await?,
+                        false => schema.read_settled(&mut self.mysql, &outdated.tables).await?,
+                    };
+                    self.planner.update(tables);
+                    self.planner.finish_statements();
+                }
                 self.planner.work = Default::default();
-                let tables = match change {
-                    None => continue,
-                    Some(change) if change.is_total => {
-                        self.planner.schema.read_all(&mut self.mysql, &self.settings.rules).await?
-                    }
-                    Some(change) => self.planner.schema.read_settled(&mut self.mysql, &change.reload).await?,
-                };
-                self.planner.update(tables);
             }
             // In a backlog the socket never runs dry, and the lease needs its turn.
             tokio::task::yield_now().await;
@@ -127,6 +128,6 @@ impl Follower<'_> {
 
 impl Drop for Follower<'_> {
     fn drop(&mut self) {
-        self.kept.put_back(&mut self.planner, &self.cursor);
+        self.kept.put_back(&mut self.planner, self.cursor.position());
     }
 }

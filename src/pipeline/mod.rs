@@ -1,9 +1,12 @@
 //! The loop that owns one engine: it feeds it inputs, and has tasks carry out its actions. It decides nothing itself.
 
 mod handle;
+mod held;
 mod kept_schema;
 mod log_end;
+mod past;
 mod reader;
+mod snapshots;
 mod start;
 mod store;
 pub mod stream;

@@ -2,14 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::watch;
-use tokio::time::{sleep, sleep_until};
+use tokio::time::{sleep, sleep_until, timeout};
 
+use super::held::Holds;
 use super::kept_schema::KeptSchema;
+use super::past::{Answer, Past};
+use super::snapshots::Progress;
 use super::stream::Stream;
 use super::table_check::TableCheck;
 use super::tasks::Inputs;
@@ -20,8 +24,10 @@ use crate::jobs::Context;
 use crate::model::{LogEnd, Point, TableName};
 use crate::mysql::binlog::{Binlog, Cursor, Event};
 use crate::mysql::schema::{BlindSpot, Tables};
+use crate::mysql::statement::Statement;
+use crate::mysql::stored_code::StoredCode;
 use crate::mysql::{Connection, server, unlogged};
-use crate::plan::{Planner, Reason, RuleFit};
+use crate::plan::{Planner, Reason, RuleFit, Work};
 use crate::retry::{Backoff, TIMEOUT};
 use crate::rules::KeyShapes;
 
@@ -29,6 +35,8 @@ use crate::rules::KeyShapes;
 const MOST_REFUSALS: u32 = 3;
 /// In a backlog more is on its way, and larger batches cost both servers less.
 const BACKLOG_BATCH: Duration = Duration::from_millis(5);
+/// A trigger can be made outside the log, so a look at them is not trusted for long.
+const STORED_CODE_LASTS: Duration = Duration::from_secs(2);
 
 /// All that passes between the reader and the rest of the pipeline.
 pub struct ReaderLink {
@@ -45,6 +53,11 @@ pub struct Reader {
     mysql: Connection,
     cursor: Cursor,
     planner: Planner,
+    holds: Holds,
+    past: Past,
+    /// The end of the log when a snapshot was last asked.
+    past_asked_until: Option<Point>,
+    stored_code_read_at: Instant,
     fit: RuleFit,
     table_check: TableCheck,
     /// The end of the log on connecting. What lies before it is backlog.
@@ -62,12 +75,17 @@ impl Reader {
         link: ReaderLink,
         mysql: Connection,
         cursor: Cursor,
-        planner: Planner,
+        mut planner: Planner,
         fit: RuleFit,
         log_end: LogEnd,
     ) -> Self {
+        planner.start_before(&log_end.point);
         Self {
             rows: context.counters.rows(&context.settings.rules),
+            holds: Holds::new(&cursor),
+            past: Past::new(context.clone()),
+            past_asked_until: None,
+            stored_code_read_at: Instant::now(),
             context,
             link,
             mysql,
@@ -79,6 +97,17 @@ impl Reader {
             log_end,
             schema_read_at: Some(Instant::now()),
             sent_at: Instant::now(),
+        }
+    }
+
+    /// Opens the first snapshot, so that the first cascade is exact too.
+    pub async fn await_snapshot(&mut self) {
+        if self.planner.past.is_needed() {
+            self.planner.past.want_snapshot();
+            self.end_stretch();
+            while self.holds.awaits_past() {
+                self.holds.release(self.past.answer().await.number);
+            }
         }
     }
 
@@ -94,12 +123,12 @@ impl Reader {
     }
 
     fn position(&self) -> ReaderProgress {
-        let boundary = self.cursor.boundary();
-        let is_backlog = !boundary.reaches(&self.first_log_end) && self.cursor.seconds > 0;
+        let held = self.holds.oldest();
+        let is_backlog = !held.boundary.reaches(&self.first_log_end) && self.cursor.seconds > 0;
         ReaderProgress {
             commits: self.cursor.commits(),
-            boundary,
-            resume_at: self.cursor.position(),
+            boundary: held.boundary.clone(),
+            resume_at: held.resume_at.clone(),
             log_end: self.log_end.point.clone(),
             log_end_asked: self.log_end.asked,
             backlog_since: if is_backlog { self.mysql.server.moment(self.cursor.seconds) } else { None },
@@ -115,6 +144,12 @@ impl Reader {
             let Err(mut error) = self.read(binlog).await;
             self.link.inputs.send(Input::StreamFailed(error.clone()));
             self.send_work().await;
+            while self.holds.awaits_past() {
+                let answer = self.past.answer().await;
+                self.take_answer(answer).await;
+            }
+            // Its snapshots may be of a server that is gone.
+            self.past = Past::new(self.context.clone());
             if connected_at.elapsed() > TIMEOUT {
                 backoff.reset();
             }
@@ -151,13 +186,18 @@ impl Reader {
         if join != Join::SameLog {
             let tables = self.planner.schema.read_all(&mut self.mysql, &settings.rules).await?;
             self.update_schema(tables);
-            self.planner.trust_schema();
+            self.planner.leave_log(&self.cursor.boundary());
+            // That work belongs to the old log.
+            let work = std::mem::take(&mut self.planner.work);
+            self.send(work).await;
+            self.holds = Holds::new(&cursor);
         }
+        self.planner.resume(&cursor.boundary(), &log_end.point, self.mysql.server.mariadb);
         self.table_check = TableCheck::RestingUntil(Instant::now());
         self.cursor = cursor;
+        self.past_asked_until = self.past_asked_until.take().map(|_| log_end.point.clone());
         self.first_log_end = log_end.point.clone();
         self.log_end = log_end;
-        self.planner.resume(self.mysql.server.mariadb);
         self.context.queries.server.replace(Some(self.mysql.server.clone()));
         let rejoined = Rejoined { join, position: self.position(), signatures: self.planner.known.signatures.clone() };
         self.link.inputs.send(Input::Rejoined(rejoined.into()));
@@ -175,6 +215,7 @@ impl Reader {
             loop {
                 tokio::select! {
                     biased;
+                    answer = self.past.answer() => self.take_answer(answer).await,
                     Ok(()) = self.link.log_ends.changed() => self.take_log_end().await?,
                     filled = binlog.fill() => break filled?,
                     () = &mut silence => return Err(Error::mysql("the binlog stream has gone silent")),
@@ -185,30 +226,18 @@ impl Reader {
 
     /// Plans all events that have arrived.
     async fn plan_events(&mut self, binlog: &mut Binlog) -> Result<()> {
+        // A statement may be left from before an outage.
+        self.read_outdated_tables().await?;
         while let Some(event) = binlog.next(&mut self.cursor)? {
             match event {
                 Event::Quiet => continue,
-                Event::TableMap { id, body } => {
-                    // The schema may have been changed outside the log.
-                    if let Some(in_doubt) = self.planner.table_map(id, body) {
-                        self.reload(Some(&in_doubt)).await?;
-                        self.table_check.hurry_to(Instant::now());
-                    }
-                    continue;
-                }
+                Event::TableMap { id, body } => self.planner.table_map(id, body),
                 Event::Rows(rows) => {
                     if let Some((rule, count)) = self.planner.rows(&rows) {
                         self.rows.count(rule, rows.op, count);
                     }
                 }
-                Event::Statement(statement, ran) => {
-                    if let Some(change) =
-                        self.planner.begin_statement(statement, &self.context.settings.ignore_statements_on)
-                    {
-                        self.reload(if change.is_total { None } else { Some(&change.reload) }).await?;
-                        self.planner.finish_statement(change, &ran);
-                    }
-                }
+                Event::Statement(statement, ran) => self.plan_statement(statement, ran).await?,
                 Event::ServerStart => self.planner.server_start(),
                 Event::Xa(step) => self.planner.xa(step),
                 Event::Unknown(kind) => {
@@ -216,27 +245,108 @@ impl Reader {
                     self.planner.sweep_all(Reason::UnknownEvent);
                 }
             }
-            if self.planner.work.is_full() {
+            if self.planner.outdated.is_urgent {
+                self.read_outdated_tables().await?;
+            } else if self.planner.work.is_full() || self.planner.past.is_full() {
                 self.send_work().await;
             }
         }
+        self.read_outdated_tables().await?;
         if self.cursor.is_at_boundary() {
             self.planner.tidy();
         }
         Ok(())
     }
 
+    async fn plan_statement(&mut self, statement: Statement, ran: RangeInclusive<u64>) -> Result<()> {
+        let at = self.cursor.boundary();
+        self.past_asked_until.take_if(|until| at.reaches(until));
+        self.planner.past.is_asked_ahead = self.holds.awaits_past() || self.past_asked_until.is_some();
+        let Some(write) = self.planner.statement(statement, ran, &at) else { return Ok(()) };
+        if self.planner.is_ignored(&write, &self.context.settings.ignore_statements_on) {
+            return Ok(());
+        }
+        let known =
+            self.planner.stored_code.as_ref().filter(|_| self.stored_code_read_at.elapsed() < STORED_CODE_LASTS);
+        if known.is_none_or(|code| code.is_confined(&write).is_none()) {
+            let named = write.tables.iter().chain(&write.functions).map(|name| &name.database);
+            let databases = named.chain(known.into_iter().flat_map(StoredCode::databases)).cloned().collect();
+            self.send_work().await;
+            let code =
+                self.context.queries.run_on_new("tables", async |mysql| StoredCode::read(mysql, databases).await).await;
+            self.planner.stored_code =
+                code.inspect_err(|error| tracing::debug!("{error}; could not look for triggers")).ok();
+            self.stored_code_read_at = Instant::now();
+        }
+        self.planner.write(&write);
+        Ok(())
+    }
+
+    /// Reads the tables that the planner waits for, and has it finish their statements.
+    async fn read_outdated_tables(&mut self) -> Result<()> {
+        let outdated = &self.planner.outdated;
+        if outdated.is_empty() {
+            return Ok(());
+        }
+        let (names, may_be_unlogged) =
+            ((!outdated.is_total).then(|| outdated.tables.clone()), outdated.may_be_unlogged);
+        self.reload(names.as_ref()).await?;
+        self.planner.finish_statements();
+        if may_be_unlogged {
+            self.table_check.hurry_to(Instant::now());
+        }
+        self.send_work().await;
+        Ok(())
+    }
+
     /// Hands the planned work to the engine, and waits until that has room for more.
     async fn send_work(&mut self) {
-        let mut work = std::mem::take(&mut self.planner.work);
-        self.context.colons.remember(&self.context.settings.rules, std::mem::take(&mut work.colons));
+        let work = self.end_stretch();
+        self.send(work).await;
+        while self.past.is_full() {
+            if let Ok(answer) = timeout(BACKLOG_BATCH, self.past.answer()).await {
+                self.take_answer(answer).await;
+            }
+        }
+        // In a backlog the socket never runs dry, and the other sockets need their turn.
+        tokio::task::yield_now().await;
+    }
+
+    /// Returns the work for the log since the last call, but for what it sends to the past.
+    fn end_stretch(&mut self) -> Work {
         self.cursor.learn(&self.log_end);
+        let boundary = self.cursor.boundary();
+        self.planner.pass(&boundary);
+        let mut work = std::mem::take(&mut self.planner.work);
+        let start = self.holds.end_stretch(&self.cursor, self.planner.is_waiting(&boundary));
+        let is_past_wanted =
+            self.past.has_snapshot() || self.planner.past.is_needed() && !self.position().is_far_behind();
+        if let Some(changes) = self.planner.past.take(&mut work, is_past_wanted)
+            && self.past.send(start.number, start.boundary.clone(), changes)
+        {
+            self.holds.await_past(start);
+        }
+        self.past
+            .note_progress(self.planner.past.is_on().then(|| Progress { boundary, commits: self.cursor.commits() }));
         self.sent_at = Instant::now();
+        work
+    }
+
+    async fn send(&mut self, mut work: Work) {
+        self.context.colons.remember(&self.context.settings.rules, std::mem::take(&mut work.colons));
         let read = Read { work, position: self.position(), signatures: self.planner.known.signatures.clone() };
         self.link.inputs.send(Input::Read(read.into()));
         self.link.read_more.recv().await;
-        // In a backlog the socket never runs dry, and the other sockets need their turn.
-        tokio::task::yield_now().await;
+    }
+
+    async fn take_answer(&mut self, Answer { number, mut works, asked_until }: Answer) {
+        self.past_asked_until = asked_until.or(self.past_asked_until.take());
+        let last = works.pop().unwrap_or_default();
+        for work in works {
+            self.send(work).await;
+        }
+        self.holds.release(number);
+        self.send(last).await;
     }
 
     async fn take_log_end(&mut self) -> Result<()> {
@@ -324,6 +434,6 @@ impl Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        self.link.schema.put_back(&mut self.planner, &self.cursor);
+        self.link.schema.put_back(&mut self.planner, self.holds.oldest().resume_at.clone());
     }
 }

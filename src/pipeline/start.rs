@@ -64,6 +64,8 @@ pub async fn run(context: Rc<Context>, resume: Resume, link: ReaderLink) -> Resu
     let mut reader = Reader::new(context.clone(), link, mysql, stream.cursor, planner, fit, log_end);
     if is_kept {
         reader.check_tables_soon();
+    } else {
+        reader.await_snapshot().await;
     }
     reader.announce_start(shapes, sweeps);
     Ok(reader.run(stream.binlog).await)

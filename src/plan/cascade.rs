@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
+use super::past::Outputs;
 use super::target::ValueSource;
 use super::{CascadeCheck, Fate, Hints, Reason, Work};
 use crate::model::{Form, Pick, Projection, TableName, Value, same_column};
@@ -42,7 +43,7 @@ impl Cascade {
         all.filter(|cascade| !cascade.on_delete.is_empty() || !cascade.on_update.is_empty()).collect()
     }
 
-    pub fn react(&self, rules: &Rules, change: Change, work: &mut Work) {
+    pub fn react(&self, rules: &Rules, change: Change, outputs: &mut Outputs) {
         let deleted = change.new.is_none() || self.row_end.is_some_and(|index| change.alters(index));
         if !deleted && !self.referenced.iter().any(|input| input.is_altered_by(change)) {
             return;
@@ -57,7 +58,7 @@ impl Cascade {
         // No child points to a NULL.
         if old.iter().all(|value| value.form != Form::Null) {
             let reaches = if deleted { &self.on_delete } else { &self.on_update };
-            reaches.iter().for_each(|reach| reach.add(&rules[reach.rule], &old, &new, work));
+            reaches.iter().for_each(|reach| reach.add(&rules[reach.rule], &old, &new, outputs));
         }
     }
 
@@ -65,7 +66,7 @@ impl Cascade {
     pub fn react_blindly(&self, rules: &Rules, work: &mut Work) {
         let unknown = vec![Value::default(); self.referenced.len()];
         for reach in self.on_delete.iter().chain(&self.on_update) {
-            reach.add(&rules[reach.rule], &unknown, &unknown, work);
+            reach.add(&rules[reach.rule], &unknown, &unknown, &mut Outputs::new(work, None));
         }
     }
 }
@@ -169,7 +170,7 @@ impl Effect {
 }
 
 /// Whether equal values of the two kinds are spelled the same, a collation aside.
-fn spell_alike(one: &ColumnType, other: &ColumnType) -> bool {
+pub(super) fn spell_alike(one: &ColumnType, other: &ColumnType) -> bool {
     let varies = matches!(
         one,
         ColumnType::Enum(_)
@@ -211,11 +212,18 @@ struct Reach {
 }
 
 impl Reach {
-    fn add(&self, rule: &Rule, old: &[Value], new: &[Value], work: &mut Work) {
+    fn add(&self, rule: &Rule, old: &[Value], new: &[Value], outputs: &mut Outputs) {
         let moved_to = self.trace.map(|index| &new[index]);
         let cascade_check = self.cascade_check.as_ref().filter(|_| moved_to.is_none_or(Value::is_spelled));
         for (parent, age) in [(old, Age::Old)].into_iter().chain(self.moves.then_some((new, Age::New))) {
             let values = self.inputs.apply(parent);
+            let is_known = values.iter().all(|value| value.form != Form::Unknown);
+            let is_collated = self.collations.iter().any(Option::is_some);
+            if is_known && is_collated {
+                // The application may have spelled the key as the parent does, which no child need do.
+                outputs.work.add_row(self.rule, rule, &values, age, Reason::Cascade);
+            }
+            let work = outputs.for_cascade(is_known && !is_collated);
             if rule.lookup.is_some() {
                 work.add_row(self.rule, rule, &values, age, Reason::Cascade);
             } else {

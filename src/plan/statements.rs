@@ -1,109 +1,238 @@
-//! What DDL and writes logged as statements mean for the schema and for the cache.
+//! What DDL means for the schema and for the cache. A statement waits until its tables have been read again, and is then
+//! judged by what it did to them.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
+use super::read_ahead::ColumnChanges;
 use super::{Planner, Reason, Speed, Work};
-use crate::model::{TableName, same_column};
+use crate::model::{Point, TableName, same_column};
 use crate::mysql::schema::{StorageEngine, Table};
-use crate::mysql::statement::{Added, Statement};
-use crate::rules::{Rule, RuleId, TablePattern};
+use crate::mysql::statement::{Alteration, Statement, Write};
+use crate::rules::{Rule, RuleId};
 
-/// What a statement calls for: reading part of the schema again, and then sweeping.
+/// What has to be read of the schema, and the statements that wait for it. They share one reading.
 #[derive(Default)]
-pub struct SchemaChange {
-    pub reload: BTreeSet<TableName>,
-    /// Nothing is known of what it did.
+pub struct Outdated {
+    pub tables: BTreeSet<TableName>,
+    /// Every table is.
     pub is_total: bool,
+    /// No further event can be planned until then. Otherwise only the rows of `tables` may have to wait.
+    pub is_urgent: bool,
+    /// A row does not fit its table, and no statement says why.
+    pub may_be_unlogged: bool,
+    changes: Vec<SchemaChange>,
+}
+
+struct SchemaChange {
+    /// Where the statement begins.
+    at: Point,
+    /// When it ran, in seconds by the server's clock.
+    ran: RangeInclusive<u64>,
+    named: BTreeSet<TableName>,
+    /// Their foreign keys may have followed a new name.
+    children: BTreeSet<TableName>,
     sweep: BTreeSet<TableName>,
     dropped_database: Option<String>,
-    /// Tables whose written values stay, each with how many unique keys cascades into it have relied on.
-    redefined: Vec<(TableName, usize)>,
-    added: Added,
+    alteration: Option<Alteration>,
+}
+
+impl Outdated {
+    pub fn is_empty(&self) -> bool {
+        self.tables.is_empty() && self.changes.is_empty() && !self.is_total
+    }
+
+    pub(super) fn changes_columns_of(&self, name: &TableName) -> bool {
+        let alters = |change: &SchemaChange| change.alteration.as_ref().is_some_and(Alteration::changes_columns);
+        self.changes.iter().any(|change| alters(change) && change.named.contains(name))
+    }
+
+    /// Whether the table is read again for a statement, and not because it may have changed outside the log.
+    pub(super) fn is_explained(&self, name: &TableName) -> bool {
+        self.changes.iter().any(|change| change.named.contains(name) || change.children.contains(name))
+    }
+
+    /// The statement that begins here was cut off, and the server will send it again.
+    pub(super) fn drop_from(&mut self, boundary: &Point) {
+        self.changes.retain(|change| change.at != *boundary);
+    }
 }
 
 impl Planner {
-    /// The caller reads again what this names, and passes it to [`Self::finish_statement`].
-    pub fn begin_statement(&mut self, statement: Statement, ignored: &[TablePattern]) -> Option<SchemaChange> {
+    /// Takes a statement that begins `at` this point. It may leave tables [`Self::outdated`]. A write is given back, for
+    /// [`Self::write`].
+    pub fn statement(&mut self, statement: Statement, ran: RangeInclusive<u64>, at: &Point) -> Option<Write> {
+        self.pass(at);
         let case = self.schema.case;
         let fold = |tables: Vec<TableName>| tables.into_iter().map(|table| case.fold(table)).collect::<BTreeSet<_>>();
-        let mut change = SchemaChange::default();
-        let (named, sweep) = match statement {
+        let mut change = SchemaChange {
+            at: at.clone(),
+            ran,
+            named: BTreeSet::new(),
+            children: BTreeSet::new(),
+            sweep: BTreeSet::new(),
+            dropped_database: None,
+            alteration: None,
+        };
+        match statement {
             Statement::Harmless => return None,
-            Statement::Unknown => return Some(SchemaChange { is_total: true, ..change }),
-            Statement::Writes(target) => {
-                // Triggers and functions may have written anywhere.
-                if !target.is_some_and(|target| ignored.iter().any(|pattern| pattern.matches(&target, case))) {
-                    self.sweep_all(Reason::Statement);
-                }
+            Statement::ChangesCode => {
+                self.outdate_stored_code(at);
                 return None;
             }
-            Statement::Creates(table) => (fold(vec![table]), BTreeSet::new()),
-            Statement::Redefines(tables, added) => {
-                let named = fold(tables);
-                let child = |name| self.schema.table(name).filter(|table| !table.foreign_keys.is_empty());
-                let unique_keys = |name| child(name).map_or(0, |table| table.unique_keys.len());
-                change.redefined = named.iter().map(|name| (name.clone(), unique_keys(name))).collect();
-                let misread = named.iter().filter(|name| self.was_read_ahead(name, &added.columns)).cloned().collect();
-                change.added = added;
-                (named, misread)
+            Statement::Writes(None) => {
+                self.sweep_all(Reason::Statement);
+                return None;
             }
-            Statement::Rewrites(tables) => (fold(tables.clone()), fold(tables)),
+            Statement::Writes(write) => return write,
+            Statement::Unknown => self.outdate_everything(),
+            Statement::Creates(table) => change.named = fold(vec![table]),
+            Statement::Redefines(tables, alteration) => {
+                change.named = fold(tables);
+                change.sweep = change.named.iter().flat_map(|name| self.misjudged(name, &alteration, at)).collect();
+                change.alteration = Some(alteration);
+            }
+            Statement::Rewrites(tables) => {
+                change.named = fold(tables);
+                change.sweep = self.rewritten(&change.named, at);
+            }
             Statement::DropsDatabase(database) => {
                 let database = case.fold(TableName::new(database, "")).database;
                 let known = self.schema.tables().map(|(name, _)| name).chain(self.schema.parents());
                 let known = known.chain(self.known.signatures.keys());
-                let tables: BTreeSet<_> = known.filter(|name| name.database == database).cloned().collect();
+                change.named = known.filter(|name| name.database == database).cloned().collect();
+                change.sweep = self.rewritten(&change.named, at);
                 change.dropped_database = Some(database);
-                (tables.clone(), tables)
             }
-        };
-        // Renaming a parent or its columns rewrites its children's foreign keys.
-        let children = sweep.iter().flat_map(|table| self.schema.references(table).map(|(child, _)| child.clone()));
+        }
+        self.await_schema(change);
+        None
+    }
+
+    fn outdate_everything(&mut self) {
+        self.stored_code = None;
+        self.past.lose_all();
+        (self.outdated.is_total, self.outdated.is_urgent) = (true, true);
+    }
+
+    fn await_schema(&mut self, mut change: SchemaChange) {
+        self.past.note_statement();
         // Any table may have become a MERGE table over a MyISAM one.
         let may_merge = self.schema.tables().any(|(_, table)| table.engine == StorageEngine::MyIsam);
         let is_of_interest =
             |table: &TableName| may_merge || self.cares_for(table) || self.known.signatures.contains_key(table);
-        change.reload = named.into_iter().filter(is_of_interest).chain(children).collect();
-        change.sweep = self.schema.with_descendants(sweep);
-        (!change.reload.is_empty() || change.dropped_database.is_some()).then_some(change)
+        let misspelled = change.named.iter().find(|name| name.is_misspelled());
+        let is_database_misspelled =
+            change.dropped_database.as_ref().is_some_and(|it| TableName::new(it, "").is_misspelled());
+        if misspelled.is_some() && change.named.iter().any(is_of_interest)
+            || (misspelled.is_some() || is_database_misspelled) && self.has_names_outside_ascii()
+        {
+            return self.outdate_everything();
+        }
+        change.named.retain(is_of_interest);
+        if change.named.is_empty() && change.dropped_database.is_none() {
+            return;
+        }
+        let may_rename = change.alteration.as_ref().is_none_or(|it| !it.removed.is_empty());
+        if may_rename {
+            let references = change.named.iter().flat_map(|table| self.schema.references(table));
+            change.children = references.map(|(child, _)| child.clone()).collect();
+        }
+        let relates_tables = |it: &Alteration| it.adds_foreign_key || it.drops_foreign_key || it.sets_engine;
+        self.outdated.is_urgent |= may_rename || change.alteration.as_ref().is_some_and(relates_tables);
+        self.outdated.tables.extend(change.named.iter().chain(&change.children).cloned());
+        self.outdated.changes.push(change);
+        // The next table map must see whether it has to wait.
+        self.generation += 1;
     }
 
-    /// `ran` is when the statement did, in seconds by the server's clock.
-    pub fn finish_statement(&mut self, change: SchemaChange, ran: &RangeInclusive<u64>) {
-        self.doubted.clear();
-        if change.is_total {
+    fn has_names_outside_ascii(&self) -> bool {
+        let known = self.schema.tables().map(|(name, _)| name).chain(self.schema.parents());
+        known.chain(self.rules.iter().map(|rule| &rule.table.0)).any(|name| !name.is_ascii())
+    }
+
+    /// What to sweep since earlier rows were planned, or the past was asked, with the table as this ALTER leaves it.
+    fn misjudged(&mut self, name: &TableName, alteration: &Alteration, at: &Point) -> BTreeSet<TableName> {
+        let doubt = self.read_ahead.doubt(name, at);
+        let is_child = self.schema.table(name).is_some_and(|table| !table.foreign_keys.is_empty());
+        let was_inno_db = self.read_ahead.earlier(name).is_some_and(|it| it.engine == StorageEngine::InnoDb);
+        let is_misjudged = alteration.changes_existing_columns() && (doubt.is_unknown || doubt.is_decoded)
+            || !alteration.added.is_empty() && doubt.is_decoded
+            || !alteration.removed.is_empty() && (is_child && doubt.has_cascaded || self.past.is_in_doubt())
+            || alteration.drops_foreign_key && doubt.has_cascaded
+            // A cascade may have spared a key for a duplicate of its row.
+            || alteration.adds_unique_key && is_child && doubt.has_cascaded
+            // It may have been a MEMORY table at a restart, or a MERGE table.
+            || alteration.sets_engine && doubt.is_ahead && !was_inno_db;
+        if is_misjudged { self.schema.with_descendants([name.clone()]) } else { BTreeSet::new() }
+    }
+
+    /// What to sweep for tables whose rows may all have changed. DDL never cascades, so their children are swept only if
+    /// earlier cascades may have been missed.
+    fn rewritten(&mut self, named: &BTreeSet<TableName>, at: &Point) -> BTreeSet<TableName> {
+        self.outdate_stored_code(at);
+        if self.past.is_in_doubt() || self.read_ahead.is_starting(at) {
+            // A snapshot shows a table that has been truncated since as empty.
+            let mentions =
+                |rule: &Rule| rule.lookup.iter().any(|query| named.iter().any(|it| query.mentions(&it.table)));
+            let rules = self.rules.ids().filter(|id| mentions(&self.rules[*id]));
+            self.work.sweep_rules(&self.rules, rules, Reason::Ddl);
+        }
+        let all = self.schema.with_descendants(named.iter().cloned());
+        let is_between = |name| self.schema.table(name).is_some_and(|table| !table.foreign_keys.is_empty());
+        if all.iter().any(|name| self.read_ahead.doubt(name, at).has_cascaded)
+            || self.past.is_in_doubt() && named.iter().any(is_between)
+        {
+            return all;
+        }
+        named.iter().flat_map(|name| self.schema.aliases(name)).chain(named).cloned().collect()
+    }
+
+    /// Plans the statements that have waited, once the [`Self::outdated`] tables have had their [`Self::update`].
+    pub fn finish_statements(&mut self) {
+        let Outdated { is_total, changes, .. } = std::mem::take(&mut self.outdated);
+        if is_total {
+            self.doubted.clear();
             self.trust_schema();
+            self.read_ahead.start(self.schema.read_until.clone());
             return self.sweep_all(Reason::Ddl);
         }
+        for change in changes {
+            self.doubted.clear();
+            self.finish(change);
+        }
+    }
+
+    fn finish(&mut self, change: SchemaChange) {
         let mut swept = change.sweep;
-        for (name, unique_keys) in &change.redefined {
-            // If the key was known already, cascades from before it may have spared a key for a duplicate of the row.
-            let was_known = self.schema.table(name).is_some_and(|table| table.unique_keys.len() <= *unique_keys);
-            if change.added.unique_key && *unique_keys > 0 && was_known {
-                swept.insert(name.clone());
-            } else if !swept.contains(name) {
-                self.redefine(name, &change.added);
+        let mut changes_columns = false;
+        if let Some(alteration) = &change.alteration {
+            changes_columns = alteration.changes_columns();
+            for name in &change.named {
+                if !swept.contains(name) && self.alter(name, alteration).is_none() {
+                    swept.insert(name.clone());
+                }
             }
         }
-        let swept = self.schema.with_descendants(swept);
+        // The statement may have made a MERGE table.
+        swept.extend(Vec::from_iter(swept.iter().flat_map(|name| self.schema.aliases(name)).cloned()));
         for table in &swept {
-            self.unused_columns.remove(table);
             self.known.lose_rows(table);
             for id in self.rules.on(table, self.schema.case) {
                 self.work.sweep(id, &self.rules[id], Some(table), Reason::Ddl);
             }
         }
-        for name in &change.reload {
-            let signature = self.schema.table(name).map(|table| table.signature);
-            let is_redefined = change.redefined.iter().any(|(redefined, _)| redefined == name);
+        for name in &change.named {
+            let signature = self.schema.table(name).map(|table| table.signature).filter(|_| self.cares_for(name));
             // CREATE TABLE IF NOT EXISTS is logged even if the table is there, so it explains no change of a known one.
-            let is_created = !is_redefined && !self.known.signatures.contains_key(name);
-            let signature = signature.filter(|_| self.cares_for(name));
+            let is_created = change.alteration.is_none() && !self.known.signatures.contains_key(name);
             if swept.contains(name) {
+                self.read_ahead.forget(name);
                 self.known.redefine(name, signature);
-            } else if let Some(signature) = signature.filter(|_| is_created || is_redefined) {
-                self.known.explain(name, signature, ran, is_created || change.added.changes_select_star());
+            } else if let Some(signature) = signature
+                && (is_created || change.alteration.is_some())
+            {
+                self.known.explain(name, signature, &change.ran, is_created || changes_columns);
             }
         }
         // Tables that were gone before the schema was first read are known only by their rules.
@@ -115,16 +244,44 @@ impl Planner {
         }
     }
 
-    /// Plans for DDL that leaves the table's written values as they are.
-    fn redefine(&mut self, name: &TableName, added: &Added) {
-        for id in self.rules.on(name, self.schema.case) {
-            let rule = &self.rules[id];
-            let caches_whole_rows = rule.columns.is_none() && rule.value.is_none() && !rule.is_bloom();
-            if self.schema.table(name).is_some_and(|table| sees_recomputed_column(rule, table, added)) {
-                self.work.sweep(id, rule, Some(name), Reason::Ddl);
-            } else if added.changes_select_star() && caches_whole_rows {
-                self.work.sweep_at(Speed::Gentle, id, rule, Some(name), Reason::NewColumn);
+    /// Plans for DDL that keeps the table's rows. `None` if it cannot tell what became of their values.
+    fn alter(&mut self, name: &TableName, alteration: &Alteration) -> Option<()> {
+        let mut changes = match self.read_ahead.earlier(name).zip(self.schema.table(name)) {
+            Some((earlier, now)) => earlier.alter(alteration, now),
+            None if alteration.changes_existing_columns() => return None,
+            None => ColumnChanges::default(),
+        };
+        changes.reshapes_rows |= alteration.sets_visibility || !alteration.added.is_empty();
+        changes.changed.extend(self.schema.table(name).into_iter().flat_map(|table| recomputed(table, alteration)));
+        self.sweep_for_columns(name, &changes, &alteration.added);
+        Some(())
+    }
+
+    fn sweep_for_columns(&mut self, name: &TableName, changes: &ColumnChanges, added: &[String]) {
+        for table in self.schema.aliases(name).into_iter().chain([name]) {
+            for id in self.rules.on(table, self.schema.case) {
+                let rule = &self.rules[id];
+                let sees_all = rule.columns.is_none() && !rule.is_bloom();
+                let mut named = rule.inputs().into_iter().chain(rule.watched());
+                if sees_all && !changes.changed.is_empty()
+                    || named.any(|used| changes.changed.iter().chain(added).any(|it| same_column(it, used)))
+                {
+                    self.work.sweep(id, rule, Some(table), Reason::Ddl);
+                } else if changes.reshapes_rows && sees_all && rule.value.is_none() {
+                    self.work.sweep_at(Speed::Gentle, id, rule, Some(table), Reason::NewColumn);
+                }
             }
+        }
+    }
+
+    /// All events before `at` have been taken. Sweeps for what the tables show and no statement has explained.
+    pub fn pass(&mut self, at: &Point) {
+        if !self.outdated.is_empty() {
+            return;
+        }
+        for (name, earlier) in self.read_ahead.pass(at) {
+            let changed = self.schema.table(&name).map_or(Vec::new(), |now| earlier.unexplained(now));
+            self.sweep_for_columns(&name, &ColumnChanges { changed, reshapes_rows: false }, &[]);
         }
     }
 
@@ -140,26 +297,13 @@ impl Planner {
         }
         (ids, work)
     }
-
-    /// Whether rows from before these columns were added have been decoded with a schema that has them.
-    fn was_read_ahead(&self, name: &TableName, added_columns: &[String]) -> bool {
-        let Some((table, unused)) = self.schema.table(name).zip(self.unused_columns.get(name)) else { return false };
-        added_columns
-            .iter()
-            .any(|added| table.column(added).is_some() && !unused.iter().any(|it| same_column(it, added)))
-    }
 }
 
-/// Whether the rule's keys depend on a stored column that a rebuild of the table may have given other values.
-fn sees_recomputed_column(rule: &Rule, table: &Table, added: &Added) -> bool {
-    let is_new = |name: &str| added.columns.iter().any(|added| same_column(added, name));
-    let is_seen = |name: &str| {
-        rule.columns.is_none() && !rule.is_bloom()
-            || rule.inputs().into_iter().chain(rule.watched()).any(|used| same_column(used, name))
-    };
-    table
-        .columns
-        .iter()
-        .flatten()
-        .any(|column| column.may_be_recomputed && !is_new(&column.name) && is_seen(&column.name))
+/// The stored columns that a rebuild of the table may have given other values.
+fn recomputed<'a>(table: &'a Table, alteration: &'a Alteration) -> impl Iterator<Item = String> + 'a {
+    let is_new = |name: &str| alteration.added.iter().any(|added| same_column(added, name));
+    let columns = table.columns.iter().flatten();
+    columns
+        .filter(move |column| column.may_be_recomputed && !is_new(&column.name))
+        .map(|column| column.name.to_string())
 }

@@ -13,8 +13,8 @@ const MOST_BYTES: usize = 4 << 20;
 const MOST_INDEXED_BYTES: usize = 16 << 20;
 /// What a hash set spends on a value besides its bytes.
 const OVERHEAD: usize = 64;
-/// The lookup lists these in its SQL.
-const MOST_MOVES: usize = 1000;
+/// Beyond this many, a sweep spares no key.
+const MOST_MOVES: usize = 100_000;
 
 macro_rules! reasons {
     ($($variant:ident $label:literal,)*) => {

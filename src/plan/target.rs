@@ -1,8 +1,9 @@
 //! A rule laid over one table map: which fields it reads, and what a changed row then means for it.
 
-use super::{Reason, Work};
+use super::Reason;
+use super::past::Outputs;
 use crate::model::{Form, TableName, Value};
-use crate::mysql::binlog::{Change, Image, Layout, Speller};
+use crate::mysql::binlog::{Cell, Change, Image, Layout, Speller};
 use crate::mysql::schema::ColumnType;
 use crate::rules::{Age, Rule, RuleId};
 
@@ -26,6 +27,14 @@ impl ValueSource {
         match self {
             Self::Column(speller) => speller.spell(image.cell(speller.index), value),
             Self::Fixed(fixed) => value.clone_from(fixed),
+        }
+    }
+
+    /// Whether the new image gives it a value, in place of the old one or of the default.
+    pub fn is_set_by(&self, change: Change) -> bool {
+        match (self, change.old, change.new) {
+            (Self::Column(speller), None, Some(new)) => new.cell(speller.index) != Cell::Absent,
+            _ => self.is_altered_by(change),
         }
     }
 
@@ -74,7 +83,7 @@ impl Target {
     }
 
     #[inline]
-    pub fn react(&mut self, rule: &Rule, change: Change, work: &mut Work) {
+    pub fn react(&mut self, rule: &Rule, change: Change, outputs: &mut Outputs) {
         let is_update = change.old.is_some() && change.new.is_some();
         let key_may_differ = !is_update || self.inputs.iter().any(|input| input.is_altered_by(change));
         if !key_may_differ
@@ -91,6 +100,11 @@ impl Target {
         for (image, age) in [(old, Age::Old), (change.new, Age::New)] {
             let Some(image) = image else { continue };
             self.inputs.iter().zip(&mut self.values).for_each(|(input, value)| input.read(image, value));
+            let work = if self.why_unknown == Reason::PartialImage {
+                outputs.for_row(self.rule, &self.values)
+            } else {
+                &mut *outputs.work
+            };
             work.add_row(self.rule, rule, &self.values, age, self.why_unknown);
         }
     }

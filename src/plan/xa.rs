@@ -38,6 +38,10 @@ impl XaLog {
         }
     }
 
+    pub fn knows(&self, xid: &Xid) -> bool {
+        self.prepared.contains_key(xid)
+    }
+
     /// Turns the open transaction into sweeps if it has grown too large to hold.
     pub fn limit_memory(&mut self, rules: &Rules, work: &mut Work) {
         if let Some(open) = &mut self.open {

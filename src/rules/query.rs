@@ -1,5 +1,8 @@
 //! The SQL of a rule. Its `:column` marks become parameters, so a row's values are never part of the text.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
+
 use crate::sql::{Lexer, Token};
 
 #[derive(Debug, Clone)]
@@ -10,6 +13,15 @@ pub struct Query {
     pub parameters: Vec<String>,
     /// Result columns that are a parameter and nothing more, as in `:post AS post`, each with that parameter's name.
     pub echoes: Vec<(String, String)>,
+    equality: Option<Equality>,
+}
+
+/// Where a plain query has `column = ?` as one of its conditions, and no other parameter. These are offsets in its SQL.
+#[derive(Debug, Clone)]
+struct Equality {
+    from: usize,
+    column: Range<usize>,
+    end: usize,
 }
 
 impl Query {
@@ -18,7 +30,8 @@ impl Query {
         if !lexer.clone().next().is_some_and(|first| first.is_any(&["SELECT", "WITH"]) || first == Token::Mark(b'(')) {
             return Err(format!("\"{text}\" is no query. It must begin with SELECT or WITH"));
         }
-        let mut query = Self { sql: String::new(), parameters: Vec::new(), echoes: echoes(lexer.clone()) };
+        let mut query =
+            Self { sql: String::new(), parameters: Vec::new(), echoes: echoes(lexer.clone()), equality: None };
         let mut copied = 0;
         while let Some(token) = lexer.next() {
             let mark = lexer.offset() - 1;
@@ -34,9 +47,96 @@ impl Query {
                 _ => {}
             }
         }
-        query.sql += &text[copied..];
+        query.sql += text[copied..].trim_end_matches(|it: char| it == ';' || it.is_whitespace());
+        query.equality = equality(&query.sql).filter(|_| query.parameters.len() == 1);
         Ok(query)
     }
+
+    /// Every word of it that could name a table or a function, in lower case.
+    pub fn words(&self) -> BTreeSet<String> {
+        Lexer::new(self.sql.as_bytes()).filter_map(|token| Some(token.name()?.to_lowercase())).collect()
+    }
+
+    pub fn mentions(&self, name: &str) -> bool {
+        self.words().contains(&name.to_lowercase())
+    }
+
+    /// Whether it has a [`Self::for_list`].
+    pub fn takes_list(&self) -> bool {
+        self.equality.is_some()
+    }
+
+    /// The query for so many values of its one parameter. An added last column gives the value that found each row.
+    pub fn for_list(&self, count: usize) -> Option<String> {
+        let Equality { from, column, end } = self.equality.clone()?;
+        let (sql, name) = (&self.sql, &self.sql[column.clone()]);
+        let marks = vec!["?"; count].join(",");
+        Some(format!("{}, {name}{} IN ({marks}){}", &sql[..from], &sql[from..column.end], &sql[end..]))
+    }
+
+    /// The query for so many sets of parameters. An added last column gives the number of the set that found each row.
+    /// A last parameter for each set says whether it counts.
+    pub fn for_each_of(&self, count: usize) -> String {
+        // The text may end in a comment.
+        let one = |number| format!("SELECT q.*, {number} FROM ({}\n) AS q WHERE ?", self.sql);
+        (0..count).map(one).collect::<Vec<_>>().join(" UNION ALL ")
+    }
+
+    /// For a query that gives one value: a row with its value for each of so many sets of parameters.
+    pub fn side_by_side(&self, count: usize) -> String {
+        format!("SELECT {}", vec![format!("({}\n)", self.sql); count].join(", "))
+    }
+}
+
+/// `None` unless each row that the query returns for a list is one that it would return for a value on the list.
+fn equality(sql: &str) -> Option<Equality> {
+    const NOT_PLAIN: [&str; 13] = [
+        "UNION",
+        "EXCEPT",
+        "INTERSECT",
+        "GROUP",
+        "HAVING",
+        "ORDER",
+        "LIMIT",
+        "FETCH",
+        "OFFSET",
+        "OR",
+        "XOR",
+        "BETWEEN",
+        "CASE",
+    ];
+    let mut lexer = Lexer::new(sql.as_bytes());
+    lexer.eat("SELECT").then_some(())?;
+    let (mut from, mut is_in_where, mut depth, mut found) = (None, false, 0usize, None);
+    loop {
+        let before = lexer.offset();
+        match lexer.next() {
+            None => return found,
+            // A function among the columns may be an aggregate.
+            Some(Token::Mark(b'(')) => depth += from.map(|_| 1)?,
+            Some(Token::Mark(b')')) => depth = depth.checked_sub(1)?,
+            Some(_) if depth > 0 => {}
+            Some(token) if token.is_any(&NOT_PLAIN) || token == Token::Mark(b'|') => return None,
+            Some(token) if token.is("FROM") => from = from.or(Some(before)),
+            Some(token) if token.is("WHERE") || token.is("AND") && is_in_where => {
+                is_in_where = true;
+                found = found.or(equality_at(lexer.clone(), from?));
+            }
+            Some(_) => {}
+        }
+    }
+}
+
+fn equality_at(mut lexer: Lexer, from: usize) -> Option<Equality> {
+    let start = lexer.offset();
+    lexer.name()?;
+    while lexer.eat_mark(b'.') {
+        lexer.name()?;
+    }
+    let column = start..lexer.offset();
+    let is_whole_condition =
+        lexer.eat_mark(b'=') && lexer.eat_mark(b'?') && lexer.peek().is_none_or(|next| next.is("AND"));
+    is_whole_condition.then(|| Equality { from, column, end: lexer.offset() })
 }
 
 fn echoes(mut lexer: Lexer) -> Vec<(String, String)> {

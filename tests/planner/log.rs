@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use unstale::model::{Case, Signature, TableName};
+use unstale::model::{Case, Point, Signature, TableName};
 use unstale::mysql::binlog::Event;
-use unstale::mysql::schema::{Charset, Column, ColumnType, Schema, StorageEngine, Table};
+use unstale::mysql::schema::{Charset, Column, ColumnType, Definition, Schema, StorageEngine, Table};
 use unstale::plan::{Planner, Reason};
 use unstale::rules::{Rules, TablePattern};
 
@@ -23,10 +23,12 @@ pub fn name(text: &str) -> TableName {
 /// From `t (id int, email varchar, PRIMARY KEY (id))`. Keys are written as SHOW CREATE TABLE prints them.
 pub fn table(definition: &str) -> (TableName, Table) {
     let (own_name, rest) = definition.split_once(" (").unwrap();
-    let mut table = Table::default();
+    let mut table = Table { engine: StorageEngine::InnoDb, ..Table::default() };
     let mut hasher = DefaultHasher::new();
     let items = rest.split([',', ')']).filter_map(|item| item.trim().split_once(' '));
-    for (column, declared) in items.take_while(|(_, declared)| matches!(*declared, "int" | "varchar")) {
+    for (column, declared) in
+        items.take_while(|(_, declared)| matches!(*declared, "int" | "bigint" | "text" | "varchar"))
+    {
         (column, declared).hash(&mut hasher);
         table.columns.push(Some(Column {
             name: column.into(),
@@ -34,6 +36,11 @@ pub fn table(definition: &str) -> (TableName, Table) {
             ends_row: false,
             is_generated: false,
             may_be_recomputed: false,
+            definition: Definition {
+                declared: declared.into(),
+                is_primary: rest.contains(&format!("PRIMARY KEY ({column})")),
+                ..Definition::default()
+            },
         }));
     }
     table.signature = Signature { created: 1, columns: hasher.finish(), is_filtered: false };
@@ -51,6 +58,10 @@ pub struct Log {
     pub ignored: Vec<TablePattern>,
     /// How often the planner has had tables read again.
     pub reloads: usize,
+    /// How many statements the server is ahead of the log whenever tables are read.
+    pub lag: u64,
+    /// How many have been read. It stands for the offset in the log.
+    statements: u64,
     rules: Arc<Rules>,
     /// The definitions that the server has now.
     definitions: BTreeMap<TableName, String>,
@@ -69,10 +80,21 @@ impl Log {
             planner: Planner::new(rules.clone(), schema, false),
             ignored: Vec::new(),
             reloads: 0,
+            lag: 0,
+            statements: 0,
             created: BTreeMap::new(),
             rules,
             definitions: definitions.iter().map(|definition| (table(definition).0, definition.to_string())).collect(),
         }
+    }
+
+    /// As after a start with so many statements left to read.
+    pub fn start_behind(&mut self, statements: u64) {
+        self.planner.start_before(&self.point(statements));
+    }
+
+    fn point(&self, ahead: u64) -> Point {
+        Point { server: "a".into(), file: "log.1".into(), offset: self.statements + ahead }
     }
 
     /// Makes or changes a table on the server. The planner is not told.
@@ -140,6 +162,8 @@ impl Log {
             true
         };
         wire.read(&mut wire::cursor(), plan).unwrap();
+        self.read_outdated_tables();
+        self.planner.pass(&self.point(0));
         Planned::of(&std::mem::take(&mut self.planner.work), &self.rules)
     }
 
@@ -147,27 +171,39 @@ impl Log {
     fn plan(&mut self, event: Event) {
         match event {
             Event::Quiet => {}
-            Event::TableMap { id, body } => {
-                if let Some(in_doubt) = self.planner.table_map(id, body) {
-                    self.reload(&in_doubt);
-                }
-            }
+            Event::TableMap { id, body } => self.planner.table_map(id, body),
             Event::Rows(rows) => drop(self.planner.rows(&rows)),
             Event::Statement(statement, ran) => {
-                if let Some(change) = self.planner.begin_statement(statement, &self.ignored) {
-                    let all = self.definitions.keys().cloned().collect();
-                    self.reload(if change.is_total { &all } else { &change.reload });
-                    self.planner.finish_statement(change, &ran);
+                let write = self.planner.statement(statement, ran, &self.point(0));
+                self.statements += 1;
+                if let Some(write) = write.filter(|write| !self.planner.is_ignored(write, &self.ignored)) {
+                    self.planner.write(&write);
                 }
             }
             Event::ServerStart => self.planner.server_start(),
             Event::Xa(step) => self.planner.xa(step),
             Event::Unknown(_) => self.planner.sweep_all(Reason::UnknownEvent),
         }
+        if self.planner.outdated.is_urgent {
+            self.read_outdated_tables();
+        }
+    }
+
+    fn read_outdated_tables(&mut self) {
+        let outdated = &self.planner.outdated;
+        if !outdated.is_empty() {
+            self.reload(&if outdated.is_total {
+                self.definitions.keys().cloned().collect()
+            } else {
+                outdated.tables.clone()
+            });
+            self.planner.finish_statements();
+        }
     }
 
     fn reload(&mut self, names: &BTreeSet<TableName>) {
         self.reloads += 1;
+        self.planner.schema.read_until = Some(self.point(self.lag));
         let tables: Vec<_> = names.iter().map(|name| (name.clone(), self.on_server(name))).collect();
         self.planner.update(tables);
     }

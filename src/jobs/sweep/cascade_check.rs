@@ -4,11 +4,11 @@ use foldhash::HashSet;
 
 use crate::error::Result;
 use crate::jobs::QueryPool;
-use crate::model::{Value, pack, unpack};
+use crate::model::{Form, Value, pack, unpack};
 use crate::mysql::results;
 use crate::plan::{Binding, Bounds, CascadeCheck, Fate, Scope};
+use crate::retry::Backoff;
 use crate::rules::{Pattern, Placeholder, Rule};
-use crate::sql::quote_name;
 
 const KEYS_PER_QUERY: usize = 500;
 
@@ -35,9 +35,16 @@ impl<'a> CascadeChecker<'a> {
         let mut caught = Vec::new();
         while self.doubtful.len() >= if is_end { 1 } else { KEYS_PER_QUERY } {
             let mut keys = self.doubtful.split_off(self.doubtful.len().saturating_sub(KEYS_PER_QUERY));
-            let began = tokio::time::Instant::now();
-            if let Err(error) = self.drop_untouched(&mut keys, pattern, queries).await {
-                tracing::debug!(rule = %self.rule, "{error}; the keys in doubt are deleted");
+            let mut began = tokio::time::Instant::now();
+            let mut backoff = Backoff::default();
+            while let Err(error) = self.drop_untouched(&mut keys, pattern, queries).await {
+                if !error.is_outage() {
+                    tracing::debug!(rule = %self.rule, "{error}; the keys in doubt are deleted");
+                    break;
+                }
+                // Keys that are deleted now could not be loaded again, and most of them are right.
+                tokio::time::sleep_until(backoff.after(&error, std::time::Instant::now()).into()).await;
+                began = tokio::time::Instant::now();
             }
             caught.extend(keys.into_iter().map(|(key, _)| key));
             // It keeps one connection busy for at most a quarter of the time.
@@ -97,32 +104,30 @@ impl<'a> CascadeChecker<'a> {
             let typed = if pattern.is_integer(index) { Value::integer } else { Value::text };
             placeholder.recover(&parts[index]).map_or(Value::NULL, typed)
         };
-        let mut parameters: Vec<_> =
+        let parameters: Vec<_> =
             keys.iter().flat_map(|(_, parts)| columns.iter().map(|column| value(parts, column))).collect();
         if parameters.is_empty() {
             return Ok(HashSet::default());
         }
-        let question_marks = |count| vec!["?"; count].join(",");
-        let key_columns = columns.iter().map(|(_, it)| quote_name(&it.name)).collect::<Vec<_>>().join(",");
-        let rows = vec![format!("({})", question_marks(columns.len())); keys.len()].join(",");
-        let shows_no_trace = match fate {
-            Fate::Deleted => "TRUE".into(),
-            Fate::Nulled(column) => format!("{} IS NOT NULL", quote_name(column)),
-            Fate::Moved(column) => {
-                format!("{} NOT IN ({})", quote_name(column), question_marks(self.bounds.moves.len()))
-            }
-        };
-        parameters.extend(self.bounds.moves.iter().cloned());
-        let tail = format!("WHERE ({key_columns}) IN ({rows}) AND {shows_no_trace}");
+        let key_columns: Vec<_> = columns.iter().map(|(_, it)| it.name.as_str()).collect();
+        let tail = format!("WHERE {}", results::is_among(&key_columns, keys.len()));
+        // A cascade copies the parent's new value byte for byte, a CHAR's padding aside.
+        let moves: HashSet<_> = self.bounds.moves.iter().map(|value| value.bytes.trim_ascii_end()).collect();
+        let shows_trace = |value: &Value| value.form == Form::Null || moves.contains(value.bytes.trim_ascii_end());
         let mut names = template.names();
         names.extend(when.iter().map(|when| when.column.as_str()));
+        if let Fate::Nulled(column) | Fate::Moved(column) = fate {
+            names.push(column);
+        }
         let select =
             async |mysql: &mut _| results::select_from(mysql, table, &names, &tail, &parameters).await?.all().await;
         let mut untouched = HashSet::default();
         for row in queries.run("spare", select).await? {
             let (of_key, of_when) = row.split_at(template.placeholders.len());
             // A row outside `when` may have been put there since, in place of one that was deleted, and nothing reacted.
-            if when.iter().zip(of_when).all(|(when, value)| when.holds(value)) {
+            if when.iter().zip(of_when).all(|(when, value)| when.holds(value))
+                && !of_when.get(when.len()).is_some_and(shows_trace)
+            {
                 untouched
                     .insert(template.placeholders.iter().zip(of_key).map(|(it, value)| it.rendered(value)).collect());
             }

@@ -26,6 +26,7 @@ use crate::sql::quote_name;
 const SLOW_TIMEOUT: Duration = Duration::from_secs(30);
 /// The most that a server can send.
 const LARGEST_PACKET: usize = 1 << 30;
+const STATEMENTS_AT_ONCE: usize = 250;
 
 pub struct Connection {
     pub(super) client: Conn,
@@ -110,13 +111,33 @@ impl Connection {
         self.results(sql).await?.into_iter().flatten().map(read_row).collect()
     }
 
-    /// Hands over each row as it comes, for results too large to hold.
+    /// The rows of each statement, or the server's refusal of it, in few round trips. Each must give a list of rows.
+    pub(super) async fn each_result(&mut self, statements: &[String]) -> Result<Vec<Result<Vec<Row>>>> {
+        let mut results = Vec::new();
+        while results.len() < statements.len() {
+            let rest = &statements[results.len()..];
+            let sql = rest[..rest.len().min(STATEMENTS_AT_ONCE)].join(";");
+            let mut lists = Vec::new();
+            let outcome = within(self.timeout, collect_results(&mut self.client, &sql, &mut lists)).await;
+            results.extend(lists.into_iter().map(Ok));
+            match outcome {
+                // The server has left out the statements after it.
+                Err(error) if error.is_lasting_refusal() => results.push(Err(error)),
+                outcome => outcome?,
+            }
+        }
+        Ok(results)
+    }
+
+    /// Hands over each row of every statement as it comes, for results too large to hold.
     pub async fn each_row<T: FromRow>(&mut self, sql: &str, mut take: impl FnMut(T)) -> Result<()> {
         let mut result = within(self.timeout, self.client.query_iter(sql)).await?;
-        while let Some(row) = within(self.timeout, result.next()).await? {
-            take(read_row(row)?);
+        while !result.is_empty() {
+            while let Some(row) = within(self.timeout, result.next()).await? {
+                take(read_row(row)?);
+            }
         }
-        Ok(())
+        within(self.timeout, result.drop_result()).await
     }
 
     /// The server's variables among `names`, which is a list in SQL. One that this server lacks is left out.
@@ -163,14 +184,19 @@ fn is_about_a_plugin(error: &mysql_async::Error) -> bool {
 const DENIED: [u16; 7] = [1045, 1698, 1130, 1862, 3118, 4151, 3159];
 
 pub(super) async fn all_results(client: &mut Conn, sql: &str) -> Result<Vec<Vec<Row>>> {
+    let mut lists = Vec::new();
+    collect_results(client, sql, &mut lists).await?;
+    Ok(lists)
+}
+
+async fn collect_results(client: &mut Conn, sql: &str, lists: &mut Vec<Vec<Row>>) -> Result<()> {
     let mut result = client.query_iter(sql).await?;
-    let mut lists = vec![result.collect().await?];
+    lists.push(result.collect().await?);
     while !result.is_empty() {
         lists.push(result.collect().await?);
     }
     // A later statement's error looks like the end, and would otherwise fail the next query.
-    result.drop_result().await?;
-    Ok(lists)
+    Ok(result.drop_result().await?)
 }
 
 pub(super) fn read_row<T: FromRow>(row: Row) -> Result<T> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Charset;
+use super::{Charset, Definition};
 use crate::model::Shape;
 use crate::sql::{Lexer, Token};
 
@@ -16,6 +16,7 @@ pub struct Column {
     pub is_generated: bool,
     /// It is stored, and a session with other settings may compute another value when it rebuilds the table.
     pub may_be_recomputed: bool,
+    pub definition: Definition,
 }
 
 #[derive(Debug, Clone)]
@@ -114,6 +115,10 @@ impl ColumnType {
             Self::Inet4 | Self::Inet6 => Shape::Inet,
             Self::Unspellable(_) => return None,
         })
+    }
+
+    pub fn has_charset(&self) -> bool {
+        matches!(self, Self::Text { .. } | Self::Enum(_) | Self::Set(_))
     }
 
     pub fn is_free_text(&self) -> bool {

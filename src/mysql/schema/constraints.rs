@@ -38,6 +38,7 @@ impl Table {
             if option.is("VERSIONING") && !self.columns.iter().flatten().any(|column| column.ends_row) {
                 // row_start and row_end
                 self.hidden_columns += 2;
+                self.has_hidden_period = true;
             } else if option.is("UNION") && lexer.eat_mark(b'=') && lexer.eat_mark(b'(') {
                 let members = std::iter::from_fn(|| table_name(&mut lexer.list_item()?, database));
                 self.members = members.map(|member| case.fold(member)).collect();

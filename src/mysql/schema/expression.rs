@@ -43,7 +43,14 @@ mod tests {
     fn time_zones_divisions_and_unknown_functions_depend_on_the_session() {
         let column = |(name, declared): (&str, &str)| {
             let kind = ColumnType::parse(declared, None);
-            Some(Column { name: name.into(), kind, ends_row: false, is_generated: false, may_be_recomputed: false })
+            Some(Column {
+                name: name.into(),
+                kind,
+                ends_row: false,
+                is_generated: false,
+                may_be_recomputed: false,
+                definition: Default::default(),
+            })
         };
         let table = Table { columns: [("n", "int"), ("at", "timestamp")].map(column).into(), ..Table::default() };
         for (expression, expected) in [

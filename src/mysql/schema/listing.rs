@@ -6,23 +6,25 @@ use std::time::Duration;
 use mysql_async::Row;
 
 use super::load::quote_table;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::{Signature, Signatures, TableName};
 use crate::mysql::connection::read_row;
-use crate::mysql::{BinlogFilter, Connection, unlogged};
+use crate::mysql::{Connection, unlogged};
 use crate::rules::TablePattern;
+use crate::sql::quote_name;
 
 /// No such database; no such table; the table is in no engine; a name that no table can have.
 const MISSING: [u16; 6] = [1049, 1146, 1932, 1059, 1102, 1103];
 /// The account is barred from the database, or from the table.
 const HIDDEN: [u16; 2] = [1044, 1142];
 /// Databases, or tables, that are asked about in one round trip.
-const AT_ONCE: usize = 50;
+pub(super) const AT_ONCE: usize = 50;
 /// With more names than this, it is quicker to list the whole database.
 const MOST_NAMES: usize = 200;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum StorageEngine {
+    InnoDb,
     Memory,
     MyIsam,
     Merge,
@@ -74,15 +76,18 @@ pub async fn signatures(mysql: &mut Connection, patterns: &[TablePattern]) -> Re
         }
     }
     let filter = unlogged::binlog_filter(mysql).await?;
-    let listed = list(mysql, &conditions, &filter).await?;
-    Ok(listed.into_iter().map(|(name, (_, signature))| (name, signature)).collect())
+    let mut signatures = Signatures::new();
+    for (name, (_, signature)) in list(mysql, &conditions).await? {
+        let is_filtered = filter.hides(&name.database);
+        signatures.insert(name, Signature { is_filtered, ..signature });
+    }
+    Ok(signatures)
 }
 
-/// The tables, without views, that meet any of the conditions.
+/// The tables, without views, that meet any of the conditions. No binlog filter is applied.
 pub(super) async fn list(
     mysql: &mut Connection,
     conditions: &[String],
-    filter: &BinlogFilter,
 ) -> Result<BTreeMap<TableName, (StorageEngine, Signature)>> {
     // Other engines give a file's time, which moves with each write.
     let statements = |condition: &String| {
@@ -107,14 +112,14 @@ pub(super) async fn list(
                 let (database, table, engine, created): (String, String, String, Option<u64>) = read_row(row)?;
                 let name = case.fold(TableName::new(database, table));
                 let engine = match engine.as_str() {
+                    "INNODB" => StorageEngine::InnoDb,
                     "MEMORY" => StorageEngine::Memory,
                     "MYISAM" => StorageEngine::MyIsam,
                     "MRG_MYISAM" => StorageEngine::Merge,
                     "SEQUENCE" => StorageEngine::Sequence,
                     _ => StorageEngine::Other,
                 };
-                let is_filtered = filter.hides(&name.database);
-                listed.insert(name, (engine, Signature { created: created.unwrap_or(0), columns: 0, is_filtered }));
+                listed.insert(name, (engine, Signature { created: created.unwrap_or(0), ..Signature::default() }));
             }
             for row in columns {
                 let (database, table, checksum): (String, String, u64) = read_row(row)?;
@@ -164,43 +169,90 @@ pub async fn contents(
 
 /// All tables, without views, in the databases that the patterns name.
 pub async fn tables_near(mysql: &mut Connection, patterns: &[&TablePattern]) -> Result<BTreeSet<TableName>> {
-    let (case, mut names) = (mysql.server.case, BTreeSet::new());
-    for database in databases(mysql).await? {
-        if patterns.iter().any(|pattern| pattern.matches_database(&database, case)) {
-            let sql = format!("SHOW FULL TABLES FROM {}", crate::sql::quote_name(&database));
-            let listed: Vec<(String, String)> = rows_if_there(mysql, &sql).await?;
-            let tables = listed.into_iter().filter(|(_, kind)| !kind.contains("VIEW"));
-            names.extend(tables.map(|(table, _)| case.fold(TableName::new(&database, table))));
+    let case = mysql.server.case;
+    let mut databases = databases(mysql).await?;
+    databases.retain(|database| patterns.iter().any(|pattern| pattern.matches_database(database, case)));
+    let statements: Vec<_> = databases.iter().map(|it| format!("SHOW FULL TABLES FROM {}", quote_name(it))).collect();
+    let results = mysql.slowly(async |mysql| mysql.each_result(&statements).await).await?;
+    let mut names = BTreeSet::new();
+    for (database, rows) in databases.iter().zip(results) {
+        for row in none_if_absent(rows)? {
+            let (table, kind): (String, String) = read_row(row)?;
+            if !kind.contains("VIEW") {
+                names.insert(case.fold(TableName::new(database, table)));
+            }
         }
     }
     Ok(names)
 }
 
-/// Whether the account is barred from the table, rather than that it is missing.
-pub async fn is_hidden(mysql: &mut Connection, table: &TableName) -> Result<bool> {
-    match mysql.run(&format!("SHOW CREATE TABLE {}", quote_table(table))).await {
-        Err(error) => error.mysql_code().map(|code| HIDDEN.contains(&code)).ok_or(error),
-        Ok(()) => Ok(false),
-    }
+/// Those of the tables that the account is barred from, rather than that they are missing.
+pub async fn hidden(mysql: &mut Connection, tables: &[&TableName]) -> Result<Vec<TableName>> {
+    let is_barred = |error: &Error| error.mysql_code().is_some_and(|code| HIDDEN.contains(&code));
+    let results = tables.iter().zip(show_create_tables(mysql, tables).await?);
+    Ok(results.filter(|(_, result)| result.as_ref().is_err_and(is_barred)).map(|(name, _)| (*name).clone()).collect())
 }
 
-/// `None` if the table is gone.
-pub(super) async fn show_create_table(mysql: &mut Connection, table: &TableName) -> Result<Option<Vec<u8>>> {
-    let sql = format!("SHOW CREATE TABLE {}", quote_table(table));
-    match mysql.slowly(async |mysql| mysql.rows::<mysql_async::Row>(&sql).await).await {
-        Ok(mut rows) => Ok(rows.pop().and_then(|mut row| row.take_opt(1)?.ok())),
-        Err(error) if error.mysql_code().is_some_and(|code| MISSING.contains(&code)) => Ok(None),
+/// For each table, its statement or the server's refusal. It is empty for a table that is gone.
+pub(super) async fn show_create_tables(mysql: &mut Connection, tables: &[&TableName]) -> Result<Vec<Result<Vec<u8>>>> {
+    let statements: Vec<_> = tables.iter().map(|table| format!("SHOW CREATE TABLE {}", quote_table(table))).collect();
+    let statement = |result: Result<Vec<Row>>| match result {
+        Ok(mut rows) => Ok(rows.pop().and_then(|mut row| row.take_opt(1)?.ok()).unwrap_or_default()),
+        Err(error) if error.mysql_code().is_some_and(|code| MISSING.contains(&code)) => Ok(Vec::new()),
         Err(error) => Err(error),
-    }
+    };
+    Ok(mysql.slowly(async |mysql| mysql.each_result(&statements).await).await?.into_iter().map(statement).collect())
 }
 
 /// No rows if what the statement names is gone, or barred to the account.
 pub async fn rows_if_there<T: mysql_async::prelude::FromRow>(mysql: &mut Connection, sql: &str) -> Result<Vec<T>> {
+    none_if_absent(mysql.slowly(async |mysql| mysql.rows(sql).await).await)
+}
+
+fn none_if_absent<T>(rows: Result<Vec<T>>) -> Result<Vec<T>> {
     let is_absent = |code| MISSING.contains(&code) || HIDDEN.contains(&code);
-    match mysql.slowly(async |mysql| mysql.rows(sql).await).await {
+    match rows {
         Err(error) if error.mysql_code().is_some_and(is_absent) => Ok(Vec::new()),
         rows => rows,
     }
+}
+
+/// The names, in lower case, of the tables that a query with these words reads, and of those that cascade into them.
+/// `None` if it may use a view, a stored function, or a table that snapshots do not cover.
+pub async fn tables_behind(mysql: &mut Connection, words: &BTreeSet<String>) -> Result<Option<BTreeSet<String>>> {
+    let (default, all) =
+        (mysql.rows::<Option<String>>("SELECT DATABASE()").await?.pop().flatten(), databases(mysql).await?);
+    let mut open: Vec<_> =
+        all.into_iter().filter(|it| Some(it) == default.as_ref() || words.contains(&it.to_lowercase())).collect();
+    let (mut tables, mut parents, mut seen) = (BTreeSet::new(), Vec::new(), BTreeSet::new());
+    while let Some(database) = open.pop() {
+        if !seen.insert(database.clone()) {
+            continue;
+        }
+        let database = mysql_async::Value::from(database).as_sql(false);
+        let sql = format!(
+            "SELECT LOWER(TABLE_NAME), ENGINE <=> 'InnoDB', NULL, NULL FROM information_schema.TABLES WHERE TABLE_SCHEMA = {database};
+             SELECT LOWER(ROUTINE_NAME), FALSE, NULL, NULL FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = {database};
+             SELECT LOWER(TABLE_NAME), TRUE, REFERENCED_TABLE_SCHEMA, LOWER(REFERENCED_TABLE_NAME)
+             FROM information_schema.KEY_COLUMN_USAGE WHERE TABLE_SCHEMA = {database} AND REFERENCED_TABLE_NAME IS NOT NULL"
+        );
+        for (name, is_covered, database, parent) in
+            mysql.rows::<(String, bool, Option<String>, Option<String>)>(&sql).await?
+        {
+            if words.contains(&name) {
+                if !is_covered {
+                    return Ok(None);
+                }
+                tables.insert(name.clone());
+            }
+            open.extend(database);
+            parents.extend(parent.map(|parent| (name, parent)));
+        }
+    }
+    while let Some(index) = parents.iter().position(|(child, _)| tables.contains(child)) {
+        tables.insert(parents.swap_remove(index).1);
+    }
+    Ok(Some(tables))
 }
 
 /// Every MERGE table that the account can see.

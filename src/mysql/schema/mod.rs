@@ -3,6 +3,7 @@
 mod charset;
 mod column;
 mod constraints;
+mod definition;
 mod expression;
 pub mod listing;
 mod load;
@@ -16,10 +17,12 @@ use foldhash::HashMap;
 pub use charset::Charset;
 pub use column::{Column, ColumnType};
 pub use constraints::{ForeignKey, Reaction};
+pub use definition::Definition;
 pub use listing::{Contents, StorageEngine};
 pub use load::{Tables, quote_table};
 
-use crate::model::{Case, Signature, TableName, same_column};
+use crate::model::{Case, Point, Signature, TableName, same_column};
+use crate::sql::quote_name;
 
 #[derive(Debug, Default)]
 pub struct Table {
@@ -31,6 +34,8 @@ pub struct Table {
     pub unique_keys: Vec<Vec<String>>,
     /// How many columns a row may have after those that the server lists. Read along with the unique keys.
     pub hidden_columns: usize,
+    /// It is system-versioned, without columns of its own for that.
+    pub has_hidden_period: bool,
     pub engine: StorageEngine,
     /// The tables whose rows a MERGE table shows.
     pub members: Vec<TableName>,
@@ -74,6 +79,22 @@ impl Table {
         self.columns.iter().flatten().find(|column| same_column(&column.name, name))
     }
 
+    /// The generated columns that may be computed from any of these. One can stand on another, so it is all or none.
+    pub fn generated_from(&self, names: &[String]) -> impl Iterator<Item = &str> {
+        let generated = || self.columns.iter().flatten().filter(|column| column.is_generated && !column.ends_row);
+        let is_used = |name: &String| {
+            let quoted = quote_name(&name.to_lowercase());
+            generated().any(|column| column.definition.expression.to_lowercase().contains(&quoted))
+        };
+        let is_any_used = names.iter().any(is_used);
+        generated().filter(move |_| is_any_used).map(|column| &*column.name)
+    }
+
+    /// MariaDB's system versioning.
+    pub fn is_versioned(&self) -> bool {
+        self.has_hidden_period || self.columns.iter().flatten().any(|column| column.ends_row)
+    }
+
     pub fn column_names(&self) -> impl Iterator<Item = &str> {
         self.columns.iter().flatten().map(|column| &*column.name)
     }
@@ -82,6 +103,8 @@ impl Table {
 #[derive(Debug, Default)]
 pub struct Schema {
     pub case: Case,
+    /// The end of the log after tables were last read. They may show any DDL up to there.
+    pub read_until: Option<Point>,
     tables: HashMap<TableName, Table>,
     /// For each parent, the tables with a foreign key to it.
     children: HashMap<TableName, BTreeSet<TableName>>,

@@ -1,24 +1,17 @@
 //! CREATE, ALTER, DROP and their kin. Each reader returns `None` for what it does not know.
 
-use super::{Added, Statement, table_name};
-use crate::model::TableName;
-use crate::sql::{Lexer, Token};
+use super::{Alteration, Statement, alter, table_name};
+use crate::sql::{Dialect, Lexer, Token};
 
-/// Objects that hold no rows. DEFINER, ALGORITHM and SQL open a view, a routine, a trigger or an event.
-const ROWLESS: [&str; 20] = [
-    "VIEW",
-    "PROCEDURE",
-    "FUNCTION",
-    "AGGREGATE",
-    "TRIGGER",
+/// What a write can run. DEFINER, ALGORITHM and SQL open a view, a routine, a trigger or an event.
+const CODE: [&str; 9] =
+    ["VIEW", "PROCEDURE", "FUNCTION", "AGGREGATE", "TRIGGER", "DEFINER", "ALGORITHM", "SQL", "PACKAGE"];
+/// Other objects that hold no rows.
+const ROWLESS: [&str; 11] = [
     "EVENT",
     "USER",
     "ROLE",
-    "DEFINER",
-    "ALGORITHM",
-    "SQL",
     "SERVER",
-    "PACKAGE",
     "LIBRARY",
     "INSTANCE",
     "TABLESPACE",
@@ -28,57 +21,13 @@ const ROWLESS: [&str; 20] = [
     "SPATIAL REFERENCE",
 ];
 
-/// Clauses of ALTER TABLE that leave every value as it is, whatever follows them.
-const HARMLESS_CLAUSES: [&str; 24] = [
-    "DROP INDEX",
-    "DROP KEY",
-    "DROP PRIMARY KEY",
-    "DROP CHECK",
-    "RENAME INDEX",
-    "RENAME KEY",
-    "ALTER",
-    "ENABLE KEYS",
-    "DISABLE KEYS",
-    "ADD INDEX",
-    "ADD KEY",
-    "ADD UNIQUE",
-    "ADD FULLTEXT",
-    "ADD SPATIAL",
-    "ADD VECTOR INDEX",
-    "ADD PRIMARY KEY",
-    "ADD FOREIGN KEY",
-    "ADD CONSTRAINT",
-    "ADD CHECK",
-    "FORCE",
-    "WITH VALIDATION",
-    "WITHOUT VALIDATION",
-    "ORDER BY",
-    "ADD SYSTEM VERSIONING",
-];
-
-/// Table options of the form `NAME [=] value` that leave every value as it is.
-const HARMLESS_OPTIONS: [&str; 15] = [
-    "ALGORITHM",
-    "LOCK",
-    "COMMENT",
-    "AUTO_INCREMENT",
-    "ROW_FORMAT",
-    "KEY_BLOCK_SIZE",
-    "STATS_PERSISTENT",
-    "STATS_AUTO_RECALC",
-    "STATS_SAMPLE_PAGES",
-    "CHARACTER SET",
-    "CHARSET",
-    "COLLATE",
-    "ENCRYPTION",
-    "COMPRESSION",
-    "AVG_ROW_LENGTH",
-];
-
-pub fn read(verb: Token, mut lexer: Lexer, database: &str, is_strict: bool) -> Option<Statement> {
+pub fn read(verb: Token, mut lexer: Lexer, database: &str, dialect: Dialect) -> Option<Statement> {
     let is = |word| verb.is(word);
     let replaces = is("CREATE") && lexer.eat("OR REPLACE");
     if is("CREATE") || is("ALTER") || is("DROP") {
+        if lexer.eat_any(&CODE) {
+            return Some(Statement::ChangesCode);
+        }
         if lexer.eat_any(&ROWLESS) {
             return Some(Statement::Harmless);
         }
@@ -115,7 +64,7 @@ pub fn read(verb: Token, mut lexer: Lexer, database: &str, is_strict: bool) -> O
         lexer.find(|token| token.is("ON"));
         return Some(Statement::Redefines(
             vec![table_name(&mut lexer, database)?],
-            Added { unique_key: has("UNIQUE"), ..Added::default() },
+            Alteration { adds_unique_key: has("UNIQUE"), ..Alteration::default() },
         ));
     }
     let is_sequence = !is("TRUNCATE") && lexer.eat("SEQUENCE");
@@ -138,7 +87,7 @@ pub fn read(verb: Token, mut lexer: Lexer, database: &str, is_strict: bool) -> O
         });
     }
     if is("ALTER") && !is_sequence {
-        return alter(lexer, database, has("IGNORE"), is_strict);
+        return alter::read(lexer, database, has("IGNORE"), dialect);
     }
     if has("TEMPORARY") {
         return Some(Statement::Harmless);
@@ -153,67 +102,5 @@ pub fn read(verb: Token, mut lexer: Lexer, database: &str, is_strict: bool) -> O
             tables.push(table_name(&mut item, database)?);
         }
     }
-    Some(if is("OPTIMIZE") { Statement::Redefines(tables, Added::default()) } else { Statement::Rewrites(tables) })
-}
-
-fn alter(mut lexer: Lexer, database: &str, ignores_errors: bool, is_strict: bool) -> Option<Statement> {
-    let mut tables = vec![table_name(&mut lexer, database)?];
-    if !lexer.eat("NOWAIT") && lexer.eat("WAIT") {
-        lexer.next();
-    }
-    // ALTER IGNORE drops the rows that break a new unique key.
-    let (mut harmless, mut added) = (!ignores_errors, Added::default());
-    while let Some(mut clause) = lexer.list_item() {
-        // Exchanging or converting a partition names a second table.
-        let mut rest = clause.clone();
-        while rest.any(|token| token.is("TABLE")) {
-            tables.push(table_name(&mut rest, database)?);
-        }
-        harmless &= !clause.clone().any(|token| token.is_any(&["PARTITION", "PARTITIONING"]));
-        let adds = |word| clause.clone().eat("ADD") && clause.clone().any(|token| token.is(word));
-        // Outside strict mode a new primary key turns NULLs into zeros.
-        harmless &= is_strict || !adds("PRIMARY");
-        // So does a period, with its two columns.
-        harmless &= !clause.clone().eat_any(&["ADD PERIOD FOR", "ADD PERIOD IF"]);
-        added.unique_key |= adds("PRIMARY") || adds("UNIQUE");
-        added.visibility |= sets_visibility(clause.clone());
-        if clause.eat_any(&HARMLESS_CLAUSES) {
-            continue;
-        }
-        if clause.eat("ADD") {
-            clause.eat("COLUMN");
-            clause.eat("IF NOT EXISTS");
-            clause.eat_mark(b'(');
-            added.columns.extend(std::iter::from_fn(|| clause.list_item()).filter_map(|mut column| column.name()));
-        } else if clause.eat("RENAME") {
-            if !clause.eat("COLUMN") {
-                let _ = clause.eat_any(&["TO", "AS"]) || clause.eat_mark(b'=');
-                let renamed = table_name(&mut clause, database)?;
-                // Servers differ in which database an unqualified new name is in.
-                tables.extend([TableName::new(&tables[0].database, &renamed.table), renamed]);
-            }
-            harmless = false;
-        } else {
-            harmless &= only_harmless_options(clause);
-        }
-    }
-    tables.dedup();
-    Some(if harmless { Statement::Redefines(tables, added) } else { Statement::Rewrites(tables) })
-}
-
-/// Of a column. An index's goes without SET.
-fn sets_visibility(mut clause: Lexer) -> bool {
-    clause.eat("ALTER") && clause.any(|token| token.is("SET")) && clause.eat_any(&["VISIBLE", "INVISIBLE"])
-}
-
-fn only_harmless_options(mut clause: Lexer) -> bool {
-    while clause.peek().is_some_and(|token| token != Token::Mark(b';')) {
-        clause.eat("DEFAULT");
-        if !clause.eat_any(&HARMLESS_OPTIONS) {
-            return false;
-        }
-        clause.eat_mark(b'=');
-        clause.next();
-    }
-    true
+    Some(if is("OPTIMIZE") { Statement::Redefines(tables, Alteration::default()) } else { Statement::Rewrites(tables) })
 }

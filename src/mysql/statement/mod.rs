@@ -1,39 +1,31 @@
 //! What a logged statement may have done to rows. Only what is known to be harmless is passed over.
 
+mod alter;
 mod ddl;
 
+pub use alter::Alteration;
+pub use write::Write;
+
 use crate::model::TableName;
-use crate::sql::{Dialect, Lexer, Token};
+use crate::sql::{Dialect, Lexer};
 
 #[derive(Debug, PartialEq)]
 pub enum Statement {
     /// It changes neither rows nor tables.
     Harmless,
+    /// It makes, changes or drops a trigger, a view or a stored routine.
+    ChangesCode,
     /// It makes a table, with no rows.
     Creates(TableName),
-    /// It changes these tables' definitions or rebuilds them, and leaves the values that were written as they are.
-    Redefines(Vec<TableName>, Added),
+    /// It changes these tables' definitions or rebuilds them, and keeps every row.
+    Redefines(Vec<TableName>, Alteration),
     /// It may change these tables' definitions and any of their rows.
     Rewrites(Vec<TableName>),
     DropsDatabase(String),
-    /// A write that was logged as a statement, with its target if it has just one.
-    Writes(Option<TableName>),
+    /// A write that was logged as a statement. `None` if its text does not tell where.
+    Writes(Option<Write>),
     /// It may have done anything.
     Unknown,
-}
-
-#[derive(Debug, Default, PartialEq)]
-pub struct Added {
-    pub columns: Vec<String>,
-    pub unique_key: bool,
-    /// Whether a column is made visible or invisible.
-    pub visibility: bool,
-}
-
-impl Added {
-    pub fn changes_select_star(&self) -> bool {
-        self.visibility || !self.columns.is_empty()
-    }
 }
 
 /// First words of statements that cannot change a table.
@@ -59,34 +51,26 @@ impl Statement {
     /// `database` is the session's default.
     pub fn read(text: &[u8], database: &str, dialect: Dialect) -> Self {
         let mut lexer = Lexer::in_dialect(text, dialect);
+        let mut dialect = dialect;
         while lexer.eat("SET STATEMENT") {
             lexer.find(|token| token.is("FOR"));
+            // It may have set sql_mode.
+            dialect = dialect.not_strict();
         }
         if lexer.peek().is_none() || lexer.eat_any(&HARMLESS) {
             return Self::Harmless;
         }
         let known = match lexer.next() {
             Some(verb) if verb.is_any(&["INSERT", "REPLACE", "UPDATE", "DELETE", "LOAD"]) => {
-                Some(Self::Writes(only_target(verb, lexer, database)))
+                Some(Self::Writes(Write::read(verb, lexer, database)))
             }
             // MariaDB's ANALYZE UPDATE carries the update out.
             Some(verb) if verb.is_any(&["SELECT", "DO", "WITH", "CALL", "ANALYZE"]) => Some(Self::Writes(None)),
-            Some(verb) => ddl::read(verb, lexer, database, dialect.is_strict()),
+            Some(verb) => ddl::read(verb, lexer, database, dialect),
             None => None,
         };
         known.unwrap_or(Self::Unknown)
     }
-}
-
-fn only_target(verb: Token, mut lexer: Lexer, database: &str) -> Option<TableName> {
-    if verb.is("LOAD") {
-        lexer.find(|token| token.is("TABLE"));
-    }
-    while lexer.eat_any(&["LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "QUICK", "IGNORE", "INTO", "FROM"]) {}
-    let target = table_name(&mut lexer, database)?;
-    let joins = verb.is_any(&["UPDATE", "DELETE"])
-        && lexer.next().is_some_and(|next| !next.is_any(&["SET", "WHERE", "ORDER", "LIMIT"]));
-    (!joins).then_some(target)
 }
 
 pub(super) fn table_name(lexer: &mut Lexer, database: &str) -> Option<TableName> {
@@ -97,3 +81,4 @@ pub(super) fn table_name(lexer: &mut Lexer, database: &str) -> Option<TableName>
 
 #[cfg(test)]
 mod tests;
+mod write;

@@ -1,0 +1,58 @@
+//! Writes that were logged as statements, and so do not tell their rows.
+
+use super::{Planner, Reason};
+use crate::model::Point;
+use crate::mysql::statement::Write;
+use crate::rules::TablePattern;
+
+impl Planner {
+    /// Whether `UNSTALE_IGNORE_STATEMENTS_ON` covers it.
+    pub fn is_ignored(&self, write: &Write, ignored: &[TablePattern]) -> bool {
+        write.targets.iter().all(|target| ignored.iter().any(|pattern| pattern.matches(target, self.schema.case)))
+    }
+
+    /// Sweeps the tables that it names if [`Self::stored_code`] shows that it reaches no others, and else every rule.
+    pub fn write(&mut self, write: &Write) {
+        let Some(code) = self.stored_code.as_ref().filter(|code| code.is_confined(write) == Some(true)) else {
+            return self.sweep_all(Reason::Statement);
+        };
+        self.stored_code_trusted_until = Some(code.read_until.clone());
+        self.read_ahead.removals += u64::from(!write.only_inserts);
+        self.past.note_statement();
+        let targets = Vec::from_iter(write.targets.iter().map(|target| self.schema.case.fold(target.clone())));
+        let reached = if write.only_inserts {
+            targets.iter().flat_map(|name| self.schema.aliases(name)).chain(&targets).cloned().collect()
+        } else {
+            self.schema.with_descendants(targets)
+        };
+        for table in &reached {
+            self.known.lose_rows(table);
+            self.read_ahead.note_decoding(table);
+            self.past.lose(table, self.xa.open.is_some());
+            for id in self.rules.on(table, self.schema.case) {
+                self.xa.open.as_mut().unwrap_or(&mut self.work).sweep(
+                    id,
+                    &self.rules[id],
+                    Some(table),
+                    Reason::Statement,
+                );
+            }
+        }
+    }
+
+    /// Whether a write was judged by a look at the server that is still ahead of this point. A trigger that the write ran
+    /// may have been dropped by then, which only the log can show.
+    pub(super) fn trusts_stored_code(&self, at: &Point) -> bool {
+        self.stored_code_trusted_until.as_ref().is_some_and(|until| !at.reaches(until))
+    }
+
+    /// For a statement that may make or remove a trigger, a view or a function.
+    pub(super) fn outdate_stored_code(&mut self, at: &Point) {
+        if self.trusts_stored_code(at) {
+            self.sweep_all(Reason::Statement);
+        }
+        self.stored_code = None;
+        self.stored_code_trusted_until = None;
+        self.past.note_statement();
+    }
+}
