@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use super::ledger::WorkStart;
 use super::{Action, JobReport, Outbox, Pass};
-use crate::plan::{Invalidations, Scope, Speed, Sweeps, Work};
+use crate::plan::{Invalidations, Scope, Speed, Stretch, Sweeps, Work};
 use crate::rules::{Age, Invalidation, KeyShapes, RuleId};
 
 /// Beyond this many bytes of waiting lookups, the rule is swept.
@@ -29,6 +29,7 @@ pub enum Queue {
     AddToFilter(RuleId),
     KeepFilter(RuleId),
     ReviewSpared,
+    Reread,
 }
 
 /// Sweeps that delete much wait on the rate, and some wait on MySQL. None should hold up one that only scans.
@@ -88,6 +89,8 @@ pub enum Job {
     },
     /// Looks again at the keys that sweeps of these rules have spared.
     ReviewSpared(BTreeSet<RuleId>),
+    /// A later pass of work that was not kept in memory.
+    Reread(Vec<Stretch>),
 }
 
 /// The oldest work in a job.
@@ -150,6 +153,11 @@ impl JobQueue {
         now: Instant,
     ) {
         self.submit_sweeps(&work.sweeps, holds);
+        if !work.rereads.is_empty()
+            && let Job::Reread(stretches) = &mut self.next_job(Queue::Reread, holds, || Job::Reread(Vec::new())).job
+        {
+            stretches.extend(work.rereads.iter().cloned());
+        }
         // Without proof, a query would read the old rows.
         let may_query = pass != Pass::Unproven;
         work.queries.each(|rule, invalidation| match invalidation {
@@ -268,10 +276,10 @@ impl JobQueue {
             self.submit_in_class(*class, sweeps, |_| true, &holds);
         }
         self.submit_sweeps(&follow_up.sweeps, &holds);
-        follow_up.queries.each(|rule, invalidation| {
-            if let Invalidation::Refresh { key, parameters } = invalidation {
-                self.submit_refresh(rule, key, parameters.0, &holds, now);
-            }
+        follow_up.queries.each(|rule, invalidation| match invalidation {
+            Invalidation::Refresh { key, parameters } => self.submit_refresh(rule, key, parameters.0, &holds, now),
+            Invalidation::LookUp { inputs, age } => self.submit_lookup(rule, inputs.0, age, &holds),
+            _ => {}
         });
     }
 

@@ -180,6 +180,7 @@ impl Session {
                     self.watches.invalidated_by_job(rule, key, is_change, out);
                 }
             }
+            Queue::Reread => self.watch_refreshes(&report.follow_up, false, out),
             Queue::Refresh(rule) => {
                 for Refreshed { key, before, stored } in report.refreshed {
                     if !self.jobs.has_waiting_refresh(rule, &key) {
@@ -258,8 +259,7 @@ impl Session {
 
     /// The exact keys go to Redis, and the rest to the job queues.
     fn send(&mut self, mut batch: Batch, sent: &Sent, out: &mut Outbox) {
-        let mut others =
-            batch.works.iter().filter(|work| !work.sweeps.is_empty() || !work.queries.is_empty()).peekable();
+        let mut others = batch.works.iter().filter(|work| work.needs_job()).peekable();
         if others.peek().is_some() {
             let holds = Holds::new(&sent.start, sent.pass);
             for work in others {

@@ -5,7 +5,6 @@ use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use tokio::sync::Semaphore;
 
 use super::Context;
 use crate::cache::bloom::{self, Build, Finished, State};
@@ -18,8 +17,6 @@ use crate::retry::Backoff;
 use crate::rules::kinds::Bloom;
 use crate::rules::{Rule, RuleId};
 
-/// Each build takes a connection, and scans a table.
-const BUILDS_AT_ONCE: usize = 2;
 /// Each attempt scans the table and presses on a full Redis.
 const NO_ROOM_PAUSE: Duration = Duration::from_secs(30);
 const SCAN_LIMIT: Duration = Duration::from_secs(3600);
@@ -28,16 +25,10 @@ const OUTGROWN: f64 = 1.5;
 /// A table that outgrows even the largest filter is scanned no more often than this.
 const LEAST_LIFETIME: Duration = Duration::from_secs(5);
 
+#[derive(Default)]
 pub struct Filters {
-    builds: Semaphore,
     /// Each is taken out while its job runs.
     histories: RefCell<HashMap<RuleId, History>>,
-}
-
-impl Default for Filters {
-    fn default() -> Self {
-        Self { builds: Semaphore::new(BUILDS_AT_ONCE), histories: RefCell::default() }
-    }
 }
 
 /// What earlier builds of one filter have shown.
@@ -79,7 +70,7 @@ pub async fn keep(context: &Context, name: &str, id: RuleId, is_caught_up: bool,
 }
 
 async fn build(context: &Context, name: &str, rule: &Rule, bloom: &Bloom, history: &mut History) -> Result<()> {
-    let _permit = context.filters.builds.acquire().await;
+    let _permit = context.queries.long_reads.acquire().await;
     let key = rule.key.prefix();
     let bits = bloom.bits_for(history.capacity);
     let Some(mut build) = bloom::begin(&context.cache, key, &rule.fingerprint, name, bits, bloom.hashes()).await?

@@ -8,6 +8,7 @@ pub mod index;
 pub mod lookup;
 mod queries;
 pub mod refresh;
+mod reread;
 pub mod startup;
 pub mod sweep;
 pub mod validate;
@@ -64,6 +65,7 @@ pub async fn run(context: &Context, name: &str, job: Job, shapes: &KeyShapes) ->
             lookup::run(context, rule, &rows, has_overflowed, &mut report).await?
         }
         Job::Refresh { rule, keys, since } => refresh::run(context, rule, &keys, since, &mut report).await?,
+        Job::Reread(stretches) => reread::run(context, &stretches, &mut report).await?,
         Job::AddToFilter(lists) => additions::send(context, &lists, &mut report).await?,
         Job::KeepFilter { .. } if context.settings.dry_run => {}
         Job::KeepFilter { rule, is_caught_up } => bloom::keep(context, name, rule, is_caught_up, &mut report).await?,

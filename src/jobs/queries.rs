@@ -4,14 +4,19 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use crate::counters::Counters;
 use crate::error::{Error, Result};
 use crate::mysql::{Connection, Endpoint, Server};
 use crate::rate::RateLimiter;
+use crate::retry::Backoff;
 
 const CONNECTIONS: usize = 4;
+/// Each takes a connection, and scans a table or a part of the binlog.
+const LONG_READS: usize = 2;
+/// A query that fails so often though MySQL answers is not failing for an outage.
+const MOST_TRIES: u32 = 3;
 const PER_SECOND: u32 = 2000;
 pub const TIME_LIMIT: Duration = Duration::from_secs(1);
 /// An older connection may lead to a primary that has been replaced, or have been closed.
@@ -23,6 +28,8 @@ pub struct QueryPool {
     /// The server whose log is being read, if any. No other one is sure to have the commits.
     pub server: RefCell<Option<Server>>,
     permits: Semaphore,
+    /// For those who [`Self::open`] a connection of their own.
+    pub long_reads: Semaphore,
     rate: RateLimiter,
     counters: Counters,
 }
@@ -35,6 +42,7 @@ impl QueryPool {
             idle: RefCell::default(),
             server: RefCell::default(),
             permits: Semaphore::new(CONNECTIONS),
+            long_reads: Semaphore::new(LONG_READS),
             rate: RateLimiter::new(PER_SECOND),
         }
     }
@@ -59,6 +67,11 @@ impl QueryPool {
 
     /// Like [`Self::run`], on a connection that has the account's present privileges.
     pub async fn run_on_new<T>(&self, kind: &str, query: impl AsyncFnOnce(&mut Connection) -> Result<T>) -> Result<T> {
+        let _permit = self.permits.acquire().await;
+        // It takes the place of an idle one, so that the cap holds.
+        if let Some((idle, _)) = self.idle.borrow_mut().pop() {
+            tokio::task::spawn_local(idle.close());
+        }
         let result = async {
             let mut connection = self.open(TIME_LIMIT).await?;
             let answer = query(&mut connection).await;
@@ -68,6 +81,26 @@ impl QueryPool {
         let result = result.await;
         self.counters.count_query(kind, &result);
         result
+    }
+
+    /// If the error may be an outage, waits until MySQL is back. Returns whether to try again.
+    pub async fn outlast(&self, error: &Error, tries: &mut u32) -> bool {
+        *tries += 1;
+        if !error.is_outage() || *tries >= MOST_TRIES {
+            return false;
+        }
+        self.idle.take();
+        let mut backoff = Backoff::default();
+        loop {
+            match self.open(TIME_LIMIT).await {
+                Ok(connection) => break connection.close().await,
+                Err(error) if error.is_outage() => {
+                    sleep_until(backoff.after(&error, Instant::now().into_std()).into()).await
+                }
+                Err(_) => return false,
+            }
+        }
+        true
     }
 
     async fn connection(&self) -> Result<(Connection, Instant)> {

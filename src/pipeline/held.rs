@@ -11,8 +11,16 @@ use crate::mysql::binlog::Cursor;
 pub struct Place {
     /// Counts the hand-overs.
     pub number: u64,
+    /// The ends of the last event, and of the last whole transaction.
+    pub point: Point,
     pub boundary: Point,
     pub resume_at: Position,
+}
+
+impl Place {
+    fn of(cursor: &Cursor, number: u64) -> Self {
+        Self { number, point: cursor.point().clone(), boundary: cursor.boundary(), resume_at: cursor.position() }
+    }
 }
 
 pub struct Holds {
@@ -25,13 +33,12 @@ pub struct Holds {
 
 impl Holds {
     pub fn new(cursor: &Cursor) -> Self {
-        let last = Place { number: 0, boundary: cursor.boundary(), resume_at: cursor.position() };
-        Self { last, for_past: VecDeque::new(), for_planner: None }
+        Self { last: Place::of(cursor, 0), for_past: VecDeque::new(), for_planner: None }
     }
 
     /// Ends a stretch of the log at the cursor, and returns where it began.
     pub fn end_stretch(&mut self, cursor: &Cursor, planner_waits: bool) -> Place {
-        let end = Place { number: self.last.number + 1, boundary: cursor.boundary(), resume_at: cursor.position() };
+        let end = Place::of(cursor, self.last.number + 1);
         let start = std::mem::replace(&mut self.last, end);
         self.for_planner = if planner_waits { self.for_planner.take().or(Some(start.clone())) } else { None };
         start

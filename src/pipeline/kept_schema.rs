@@ -10,7 +10,7 @@ use std::time::Instant;
 use super::stream::Stream;
 use crate::config::Settings;
 use crate::engine::{Join, StreamRequest};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::model::{Position, Signatures};
 use crate::mysql::binlog::{Binlog, Cursor, Event};
 use crate::mysql::schema::Schema;
@@ -118,10 +118,7 @@ impl Follower<'_> {
                 }
                 self.planner.work = Default::default();
             }
-            // In a backlog the socket never runs dry, and the lease needs its turn.
-            tokio::task::yield_now().await;
-            let silent = Err(Error::mysql("the binlog stream has gone silent"));
-            tokio::time::timeout(TIMEOUT, binlog.fill()).await.unwrap_or(silent)?;
+            binlog.fill_in_time().await?;
         }
     }
 }

@@ -21,13 +21,13 @@ use crate::counters::RowCounters;
 use crate::engine::{Input, Join, Read, ReaderProgress, Rejoined, StartSweeps, Started, StreamRequest};
 use crate::error::{Error, MOST_PROBLEMS_SHOWN, Result};
 use crate::jobs::Context;
-use crate::model::{LogEnd, Point, TableName};
+use crate::model::{LogEnd, Point, Position, TableName};
 use crate::mysql::binlog::{Binlog, Cursor, Event};
 use crate::mysql::schema::{BlindSpot, Tables};
 use crate::mysql::statement::Statement;
 use crate::mysql::stored_code::StoredCode;
 use crate::mysql::{Connection, server, unlogged};
-use crate::plan::{Planner, Reason, RuleFit, Work};
+use crate::plan::{Planner, Reason, RuleFit, Stretch, Work};
 use crate::retry::{Backoff, TIMEOUT};
 use crate::rules::KeyShapes;
 
@@ -192,6 +192,7 @@ impl Reader {
             self.send(work).await;
             self.holds = Holds::new(&cursor);
         }
+        self.holds.end_stretch(&cursor, self.planner.is_waiting(&cursor.boundary()));
         self.planner.resume(&cursor.boundary(), &log_end.point, self.mysql.server.mariadb);
         self.table_check = TableCheck::RestingUntil(Instant::now());
         self.cursor = cursor;
@@ -319,6 +320,13 @@ impl Reader {
         self.planner.pass(&boundary);
         let mut work = std::mem::take(&mut self.planner.work);
         let start = self.holds.end_stretch(&self.cursor, self.planner.is_waiting(&boundary));
+        work.set_origin(|rules| Stretch {
+            from: Position { gtids: None, point: start.resume_at.point.clone(), created: start.resume_at.created },
+            after: start.point.clone(),
+            until: self.cursor.point().clone(),
+            signatures: self.planner.known.signatures.clone(),
+            rules,
+        });
         let is_past_wanted =
             self.past.has_snapshot() || self.planner.past.is_needed() && !self.position().is_far_behind();
         if let Some(changes) = self.planner.past.take(&mut work, is_past_wanted)

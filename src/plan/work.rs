@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Binding, CascadeCheck, Invalidations, Reason, Scope, Speed, Sweeps};
+use super::{Binding, CascadeCheck, Invalidations, Origin, Reason, Scope, Speed, Stretch, Sweeps};
 use crate::model::{Form, PackedValues, TableName, Value, pack, same_column};
 use crate::rules::{Age, Invalidation, Query, Rule, RuleId, Rules, colon_hash};
 
@@ -21,6 +21,11 @@ pub struct Work {
     pub sweeps: Sweeps,
     /// See [`crate::rules::Colons`].
     pub colons: Vec<(RuleId, u64)>,
+    /// Parts of the log whose work is to be planned again, and done as part of this.
+    pub rereads: Vec<Stretch>,
+    pub origin: Option<Box<Origin>>,
+    /// Some of it would not come again from the same rows, by the tables' columns alone.
+    pub(super) is_indirect: bool,
     /// The counters in `keys`. All of it is sent at once, so to raise one twice would add nothing.
     bumped: HashMap<RuleId, HashSet<Vec<u8>>>,
     /// Room to render a key and what goes with it, kept between rows.
@@ -49,6 +54,7 @@ impl Work {
         } else {
             let inputs = PackedValues::new(values, &mut self.buffer);
             self.queries.push(id, Invalidation::LookUp { inputs, age });
+            self.is_indirect |= age == Age::Old;
         }
     }
 
@@ -167,6 +173,17 @@ impl Work {
         other.queries.each(|rule, invalidation| self.queries.push(rule, invalidation));
         self.sweeps.merge(&other.sweeps, |_| true);
         self.colons.extend(&other.colons);
+        self.rereads.extend(other.rereads.iter().cloned());
+        self.is_indirect = true;
+    }
+
+    /// Notes the stretch of the log that it was planned from, if reading that again would give all of it.
+    pub fn set_origin(&mut self, stretch: impl FnOnce(Vec<RuleId>) -> Stretch) {
+        if !self.is_indirect && self.sweeps.reasons.is_empty() && !self.is_empty() {
+            let rules: BTreeSet<_> = self.rules().collect();
+            self.origin =
+                Some(Box::new(Origin { stretch: stretch(rules.into_iter().collect()), rest: Self::default() }));
+        }
     }
 
     /// Sweeps that cover all of `works`, in next to no memory.
@@ -177,7 +194,8 @@ impl Work {
 
     /// The rules that it has anything for, perhaps repeated.
     pub fn rules(&self) -> impl Iterator<Item = RuleId> {
-        self.keys.rules().iter().chain(self.queries.rules()).copied().chain(self.sweeps.rules())
+        let reread = self.rereads.iter().flat_map(|stretch| &stretch.rules);
+        self.keys.rules().iter().chain(self.queries.rules()).chain(reread).copied().chain(self.sweeps.rules())
     }
 
     /// How many invalidations it has, sweeps aside.
@@ -186,7 +204,12 @@ impl Work {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.count() == 0 && self.sweeps.is_empty()
+        self.count() == 0 && self.sweeps.is_empty() && self.rereads.is_empty()
+    }
+
+    /// Whether it has more than exact keys.
+    pub fn needs_job(&self) -> bool {
+        !self.sweeps.is_empty() || !self.queries.is_empty() || !self.rereads.is_empty()
     }
 
     #[inline]
@@ -202,7 +225,8 @@ impl Work {
 
     /// The bytes that it takes in memory.
     pub fn size(&self) -> usize {
-        self.keys.size() + self.queries.size() + self.sweeps.size()
+        let rest = self.origin.as_ref().map_or(0, |origin| origin.rest.size());
+        self.keys.size() + self.queries.size() + self.sweeps.size() + rest + self.rereads.len() * size_of::<Stretch>()
     }
 
     /// Gives back the memory that only adding needs.

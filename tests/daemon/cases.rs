@@ -30,6 +30,10 @@ struct Case {
     change: Steps,
     #[serde(default)]
     while_stopped: bool,
+    #[serde(default)]
+    while_frozen: bool,
+    #[serde(default)]
+    without_sweeps: bool,
     undo: Option<String>,
     gone: Vec<String>,
     kept: Vec<String>,
@@ -80,16 +84,25 @@ fn run(case: &Case, flavour: Flavour) {
     if case.while_stopped {
         daemon.stop();
     }
+    let sweeps_before = case.without_sweeps.then(|| daemon.metric("unstale_sweeps_total"));
     cache.seed(gone.iter().chain(&kept));
+    if case.while_frozen {
+        daemon.pause();
+    }
     let steps = match &case.change {
         Steps::One(step) => std::slice::from_ref(step),
         Steps::Several(steps) => steps,
     };
     for step in steps {
         mysql.sql(step);
-        if !case.while_stopped {
+        if !case.while_stopped && !case.while_frozen {
             daemon.fence();
+            daemon.sync();
         }
+    }
+    if case.while_frozen {
+        daemon.resume();
+        daemon.fence();
     }
     if let Some(undo) = &case.undo {
         mysql.sql(undo);
@@ -101,6 +114,7 @@ fn run(case: &Case, flavour: Flavour) {
     daemon.settle();
     cache.gone_within(Duration::from_secs(3), &gone);
     cache.kept(&kept);
+    assert!(sweeps_before.is_none_or(|before| before == daemon.metric("unstale_sweeps_total")), "it has swept");
     daemon.stop();
 }
 
@@ -135,4 +149,4 @@ macro_rules! files {
         }
     };
 }
-files!(rows, images, statements, schemas, sweeps, cascades, indirect);
+files!(rows, images, statements, schemas, sweeps, cascades, indirect, past, alters);

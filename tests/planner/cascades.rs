@@ -65,7 +65,7 @@ fn nothing_is_inferred_if_checks_were_off_or_mysql_logs_the_children() {
 #[test]
 fn in_mariadb_the_flag_for_logged_children_means_something_else() {
     let mut log = shop("ON DELETE CASCADE", r#""orders:{user}""#);
-    log.planner.resume(true);
+    log.resume(true);
     assert_eq!(log.rows("users", deletes(&[&[Int(7), Int(0)]]).with_cascades_logged()), keys(&["orders:7"]));
 }
 
@@ -122,7 +122,32 @@ fn a_parent_row_that_cannot_be_read_sweeps_the_children() {
 }
 
 #[test]
-fn ddl_that_rewrites_a_parent_sweeps_its_children() {
+fn ddl_that_rewrites_a_parent_sweeps_its_children_only_if_cascades_may_have_been_missed() {
     let mut log = shop("ON DELETE CASCADE", r#""order:{id}""#);
+    assert_eq!(log.sql("TRUNCATE users"), nothing());
+    log.start_behind(1);
     assert_eq!(log.sql("TRUNCATE users"), sweeps(Reason::Ddl, &["order:{id}"]));
+}
+
+#[test]
+fn a_dropped_foreign_key_sweeps_only_if_a_delete_was_planned_without_it() {
+    for is_deleted in [false, true] {
+        let mut log = shop("ON DELETE CASCADE", r#""order:{id}""#);
+        log.define("orders (id int, user int, total int, PRIMARY KEY (id))");
+        log.lag = 1;
+        assert_eq!(log.sql("ALTER TABLE orders COMMENT 'read ahead of the next statement'"), nothing());
+        if is_deleted {
+            assert_eq!(log.delete("users", &[Int(7), Int(0)]), nothing());
+        }
+        let expected = if is_deleted { sweeps(Reason::Ddl, &["order:{id}"]) } else { nothing() };
+        assert_eq!(log.sql("ALTER TABLE orders DROP FOREIGN KEY c"), expected);
+    }
+}
+
+#[test]
+fn truncating_a_table_between_sweeps_its_children_if_a_snapshot_may_have_found_it_empty() {
+    let mut log = with_items("ON DELETE CASCADE", "orders (id)");
+    assert_eq!(log.sql("TRUNCATE orders"), nothing());
+    log.planner.past.is_asked_ahead = true;
+    assert_eq!(log.sql("TRUNCATE orders"), sweeps(Reason::Ddl, &["items:{parent}"]));
 }

@@ -93,6 +93,11 @@ impl Log {
         self.planner.start_before(&self.point(statements));
     }
 
+    /// As after an outage.
+    pub fn resume(&mut self, mariadb: bool) {
+        self.planner.resume(&self.point(0), &self.point(0), mariadb);
+    }
+
     fn point(&self, ahead: u64) -> Point {
         Point { server: "a".into(), file: "log.1".into(), offset: self.statements + ahead }
     }

@@ -4,7 +4,7 @@ use unstale::plan::Reason;
 use unstale::rules::TablePattern;
 
 use crate::events::Cell::{Int, Text};
-use crate::events::format_description;
+use crate::events::{format_description, query};
 use crate::log::Log;
 use crate::planned::{keys, nothing, sweeps};
 
@@ -42,9 +42,72 @@ fn ddl_that_changes_no_value_sweeps_nothing() {
     }
 }
 
+const BY_COLUMN: &str =
+    r#"{"t": ["row:{id}", {"key": "a:{id}", "columns": ["a"]}, {"key": "b:{id}", "columns": ["b"]}]}"#;
+
+fn two_columns() -> Log {
+    Log::new(&["t (id int, a bigint, b int)"], BY_COLUMN)
+}
+
 #[test]
-fn an_alter_that_may_change_values_sweeps() {
-    assert_eq!(shop().sql("ALTER TABLE users MODIFY email VARCHAR(3)"), sweeps(Reason::Ddl, &["user:{id}"]));
+fn an_alter_sweeps_the_rules_that_see_a_column_whose_values_may_have_changed() {
+    let mut log = two_columns();
+    log.define("t (id int, a int, b bigint)");
+    assert_eq!(log.sql("ALTER TABLE t MODIFY a INT, MODIFY b BIGINT"), sweeps(Reason::Ddl, &["a:{id}", "row:{id}"]));
+    log.define("t (id int, a bigint, b bigint)");
+    assert_eq!(log.sql("ALTER TABLE t MODIFY a BIGINT"), nothing());
+    log.define("t (id int, a bigint)");
+    assert_eq!(log.sql("ALTER TABLE t DROP b"), sweeps(Reason::Ddl, &["b:{id}", "row:{id}"]));
+}
+
+#[test]
+fn two_alters_of_a_column_whose_sum_looks_like_none_sweep() {
+    let mut log = two_columns();
+    log.lag = 2;
+    assert_eq!(log.sql("ALTER TABLE t MODIFY a INT"), nothing());
+    assert_eq!(log.sql("ALTER TABLE t MODIFY b INT"), nothing());
+    assert_eq!(log.sql("ALTER TABLE t MODIFY a BIGINT"), sweeps(Reason::Ddl, &["a:{id}", "row:{id}"]));
+}
+
+#[test]
+fn alters_that_arrive_together_share_one_reading_of_the_schema() {
+    let mut log = two_columns();
+    let statements = ["ALTER TABLE t MODIFY a INT", "ALTER TABLE t COMMENT 'x'", "ALTER TABLE t MODIFY a BIGINT"];
+    assert_eq!(log.read(&statements.map(query)), sweeps(Reason::Ddl, &["a:{id}", "row:{id}"]));
+    assert_eq!(log.reloads, 1);
+}
+
+#[test]
+fn an_alter_from_before_the_start_cannot_be_judged() {
+    let mut log = two_columns();
+    log.start_behind(2);
+    assert_eq!(log.sql("ALTER TABLE t COMMENT 'x'"), nothing());
+    assert_eq!(log.sql("ALTER TABLE t MODIFY a BIGINT"), sweeps(Reason::Ddl, &["a:{id}", "b:{id}", "row:{id}"]));
+}
+
+#[test]
+fn a_column_that_changed_without_being_named_is_swept_too() {
+    let mut log = two_columns();
+    log.define("t (id int, a int, b bigint)");
+    assert_eq!(log.sql("ALTER TABLE t MODIFY b BIGINT"), sweeps(Reason::Ddl, &["a:{id}", "row:{id}"]));
+}
+
+#[test]
+fn a_column_that_moves_gently_sweeps_whole_rows_and_one_that_stays_does_not() {
+    let mut log = two_columns();
+    assert_eq!(log.sql("ALTER TABLE t MODIFY b INT AFTER a"), nothing());
+    log.define("t (b int, id int, a bigint)");
+    assert_eq!(log.sql("ALTER TABLE t MODIFY b INT FIRST"), sweeps(Reason::NewColumn, &["row:{id} Gentle"]));
+}
+
+#[test]
+fn a_move_sweeps_every_rule_if_earlier_rows_were_decoded_by_the_new_order() {
+    let mut log = Log::new(&["t (id int, a int, b int)"], BY_COLUMN);
+    log.define("t (b int, id int, a int)");
+    log.lag = 1;
+    log.sql("ALTER TABLE t COMMENT 'read ahead of the next statement'");
+    log.insert("t", &[Int(1), Int(2), Int(3)]);
+    assert_eq!(log.sql("ALTER TABLE t MODIFY b INT FIRST"), sweeps(Reason::Ddl, &["a:{id}", "b:{id}", "row:{id}"]));
 }
 
 #[test]
@@ -59,6 +122,7 @@ fn add_column_gently_sweeps_only_the_rules_that_cache_whole_rows() {
 #[test]
 fn add_column_sweeps_at_once_if_earlier_rows_were_read_with_the_later_schema() {
     let mut log = Log::new(&["users (age int, id int)"], r#"{"users": "user:{id}"}"#);
+    log.start_behind(1);
     log.insert("users", &[Int(1), Int(2)]);
     assert_eq!(log.sql("ALTER TABLE users ADD age INT FIRST"), sweeps(Reason::Ddl, &["user:{id}"]));
 }

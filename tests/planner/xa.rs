@@ -65,7 +65,7 @@ fn a_stream_that_starts_again_forgets_the_open_transaction_and_keeps_the_prepare
     let mut log = users();
     prepare(&mut log, "a", 1);
     log.sql(&xa("START", "b"));
-    log.planner.resume(false);
+    log.resume(false);
     assert_eq!(log.insert("users", &[Int(2)]), keys(&["user:2"]));
     assert_eq!(log.sql(&xa("COMMIT", "a")), keys(&["user:1"]));
 }

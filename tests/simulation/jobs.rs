@@ -7,7 +7,7 @@ use unstale::model::{Held, Slots, WatchedKey};
 use unstale::plan::{Reason, Reasons, Speed, Sweeps, Work};
 
 use crate::daemon::Task;
-use crate::reader::transaction_of;
+use crate::reader::{read_again, transaction_of};
 use crate::world::{Key, RULES, World};
 use crate::{invariants, watch};
 
@@ -68,6 +68,17 @@ pub fn run(world: &mut World, task: Task, queue: Queue, job: Job) {
             for (key, _) in keys {
                 running.keys.extend(Key::parse(&key));
                 running.report.refreshed.push(Refreshed { key, before: Held::Unknown, stored: None });
+            }
+        }
+        Job::Reread(stretches) => {
+            for stretch in stretches {
+                match read_again(world, &stretch) {
+                    Some(keys) => {
+                        world.seen.insert("a stretch of the log that was read again");
+                        running.keys.extend(keys);
+                    }
+                    None => running.report.follow_up.sweep_rules(&RULES, stretch.rules, Reason::Overflow),
+                }
             }
         }
         Job::AddToFilter(_) | Job::KeepFilter { .. } | Job::ReviewSpared(_) => {

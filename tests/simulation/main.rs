@@ -88,7 +88,7 @@ fn every_schedule_keeps_the_invariants() {
     }
 }
 
-const CORNERS: [&str; 21] = [
+const CORNERS: [&str; 22] = [
     "a late write that was deleted",
     "a reader slower than the delay",
     "a watch that was cut short",
@@ -103,6 +103,7 @@ const CORNERS: [&str; 21] = [
     "a part of a transaction",
     "a shard that was down",
     "a standby that answered /sync",
+    "a stretch of the log that was read again",
     "a sweep that was handed on",
     "a write-back of an old value",
     "failover",

@@ -1,17 +1,19 @@
 //! Stands in for the binlog reader and the planner. Where it starts and goes on is decided by the engine's own code.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use unstale::engine::{Circumstances, Input, Join, Read, ReaderProgress, Rejoined, Resume, Started, StreamRequest};
 use unstale::error::Error;
-use unstale::model::{Commits, LogEnd, PackedValues, Point, StartFrom};
+use unstale::model::{Commits, LogEnd, PackedValues, Point, Signatures, StartFrom};
 use unstale::mysql::schema::Schema;
-use unstale::plan::{Reason, RuleFit, Work};
+use unstale::plan::{Reason, RuleFit, Stretch, Work};
 use unstale::rules::{Age, Invalidation};
 
 use crate::daemon::Task;
 use crate::mysql::TransactionId;
 use crate::world::{Key, LOOKUP_RULE, MILLISECOND, REFRESH_RULE, RULES, World};
+
+static SIGNATURES: LazyLock<Arc<Signatures>> = LazyLock::new(Arc::default);
 
 pub struct Reader {
     /// An index into MySQL's logs.
@@ -119,7 +121,11 @@ fn read(world: &mut World, task: Task) {
     if let Some(offered) = offered {
         state.log_end = offered;
     }
-    let work = plan_some(world, task);
+    let before = position(world, task);
+    let mut work = plan_some(world, task);
+    let until = position(world, task).commits.point;
+    let signatures = SIGNATURES.clone();
+    work.set_origin(|rules| Stretch { from: before.resume_at, after: before.commits.point, until, signatures, rules });
     if work.is_empty() && !has_new_log_end {
         reader(world, task).is_idle = true;
         return;
@@ -154,6 +160,16 @@ fn plan_some(world: &mut World, task: Task) -> Work {
         state.count += 1;
     }
     work
+}
+
+/// The keys of the stretch's rows, if MySQL still has that part of its log.
+pub fn read_again(world: &World, stretch: &Stretch) -> Option<Vec<Key>> {
+    let (first, join) = world.mysql.open(&StreamRequest { position: stretch.from.clone(), join: Join::SameLog });
+    let log = world.mysql.log();
+    let within = (first..log.history.len()).take_while(|count| !log.point(*count).reaches(&stretch.until));
+    let transactions = within.map(|count| &world.mysql.transactions[log.history[count]]);
+    let keys = transactions.filter(|it| !it.is_truncate).flat_map(|it| it.keys.iter().copied());
+    (join == Join::SameLog).then(|| keys.collect())
 }
 
 fn plan_row(row: Key, work: &mut Work) {

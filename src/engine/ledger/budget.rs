@@ -1,5 +1,5 @@
 //! Keeps the ledger's memory bounded. The reader is held back only for work that drains by itself. Work that waits on a
-//! stopped replica or a long delay gives way to sweeps, so that it never holds up first deletes.
+//! stopped replica or a long delay is left to be read again, or gives way to sweeps, so that it never holds up first deletes.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -67,17 +67,21 @@ impl MemoryBudget {
                 entries.push_back(first);
                 continue;
             }
-            let mut work = Work::default();
-            for entry in [&first].into_iter().chain(&others) {
-                work.absorb(&entry.work);
-            }
+            let work = Work::joined([&first].into_iter().chain(&others).map(|entry| &*entry.work));
             entries.push_back(self.join(first, others, work));
         }
         self.entries_after_merging = entries.len();
     }
 
-    /// Puts sweeps in place of the oldest third of the keys, among the entries before `end`. Returns their reasons.
-    pub fn widen_oldest(&mut self, entries: &mut VecDeque<Entry>, end: u64, rules: &Rules) -> Option<Reasons> {
+    /// Gives up the oldest third of the keys, among the entries before `end`. Those before `first_unproven` are left to be
+    /// read from the log again where they can be, and sweeps take the place of the rest. Returns the sweeps' reasons.
+    pub fn widen_oldest(
+        &mut self,
+        entries: &mut VecDeque<Entry>,
+        end: u64,
+        first_unproven: u64,
+        rules: &Rules,
+    ) -> Option<Reasons> {
         let widened = entries.iter().take_while(|entry| entry.is_widened).count();
         // Sweeps that a server has yet to see lose nothing by waiting for more, and so do not pile up.
         let joins_last =
@@ -93,10 +97,16 @@ impl MemoryBudget {
             return None;
         }
         let mut run: Vec<_> = entries.drain(start..stop).collect();
-        let sweeps = Work::covering(run.iter().map(|entry| &*entry.work), rules);
-        let reasons = sweeps.sweeps.reasons;
+        let works = run.iter().map(|entry| &*entry.work);
+        let work = if run.iter().all(|entry| entry.last_sequence < first_unproven) {
+            let kept: usize = entries.range(..start).map(Entry::size).sum();
+            Work::shrunk(works, rules, (self.limit / 3).saturating_sub(kept))
+        } else {
+            Work::covering(works, rules)
+        };
+        let reasons = work.sweeps.reasons;
         let first = run.remove(0);
-        entries.insert(start, Entry { is_widened: true, ..self.join(first, run, sweeps) });
+        entries.insert(start, Entry { is_widened: true, ..self.join(first, run, work) });
         Some(reasons)
     }
 

@@ -37,7 +37,7 @@ pub struct Entry {
     pub visible_at: Vec<Option<Instant>>,
     /// When its latest second delete was sent.
     pub repeated_at: Option<Instant>,
-    /// Its keys have given way to sweeps, to save memory.
+    /// Its keys have given way to sweeps or to stretches of the log, to save memory.
     pub is_widened: bool,
 }
 

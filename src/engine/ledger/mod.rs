@@ -377,8 +377,12 @@ impl Ledger {
         if self.entries.iter().find(|entry| !entry.is_widened).is_none_or(|oldest| self.leaves_soon(oldest, out.now)) {
             return false;
         }
-        let Some(reasons) = self.budget.widen_oldest(&mut self.entries, self.unsent, rules) else { return false };
-        out.push(Action::CountSweeps(reasons));
+        let Some(reasons) = self.budget.widen_oldest(&mut self.entries, self.unsent, self.first, rules) else {
+            return false;
+        };
+        if !reasons.is_empty() {
+            out.push(Action::CountSweeps(reasons));
+        }
         true
     }
 

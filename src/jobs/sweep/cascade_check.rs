@@ -7,7 +7,6 @@ use crate::jobs::QueryPool;
 use crate::model::{Form, Value, pack, unpack};
 use crate::mysql::results;
 use crate::plan::{Binding, Bounds, CascadeCheck, Fate, Scope};
-use crate::retry::Backoff;
 use crate::rules::{Pattern, Placeholder, Rule};
 
 const KEYS_PER_QUERY: usize = 500;
@@ -36,14 +35,13 @@ impl<'a> CascadeChecker<'a> {
         while self.doubtful.len() >= if is_end { 1 } else { KEYS_PER_QUERY } {
             let mut keys = self.doubtful.split_off(self.doubtful.len().saturating_sub(KEYS_PER_QUERY));
             let mut began = tokio::time::Instant::now();
-            let mut backoff = Backoff::default();
+            let mut tries = 0;
             while let Err(error) = self.drop_untouched(&mut keys, pattern, queries).await {
-                if !error.is_outage() {
+                // Keys that are deleted while MySQL is down could not be loaded again, and most of them are right.
+                if !queries.outlast(&error, &mut tries).await {
                     tracing::debug!(rule = %self.rule, "{error}; the keys in doubt are deleted");
                     break;
                 }
-                // Keys that are deleted now could not be loaded again, and most of them are right.
-                tokio::time::sleep_until(backoff.after(&error, std::time::Instant::now()).into()).await;
                 began = tokio::time::Instant::now();
             }
             caught.extend(keys.into_iter().map(|(key, _)| key));

@@ -60,6 +60,11 @@ impl Cursor {
         Position { point, created: self.created, gtids: self.knows_all_gtids.then(|| self.gtids.clone()) }
     }
 
+    /// The end of the last event.
+    pub fn point(&self) -> &Point {
+        &self.point
+    }
+
     pub fn boundary(&self) -> Point {
         Point { offset: self.boundary, ..self.point.clone() }
     }

@@ -102,6 +102,14 @@ impl Binlog {
         self.packets.fill().await
     }
 
+    /// Like [`Self::fill`], for a reader that has nothing else to wait for. A server that is there sends heartbeats.
+    pub async fn fill_in_time(&mut self) -> Result<()> {
+        // In a backlog the socket never runs dry, and other tasks need their turn.
+        tokio::task::yield_now().await;
+        let silent = Err(Error::mysql("the binlog stream has gone silent"));
+        tokio::time::timeout(TIMEOUT, self.fill()).await.unwrap_or(silent)
+    }
+
     /// The next event of those that have arrived. The cursor's boundary passes an event only at the following call,
     /// so a position never gets ahead of the work that its events cause.
     #[inline]

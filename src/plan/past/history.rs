@@ -1,7 +1,8 @@
 //! What the log has done to the tracked tables since a snapshot was begun.
 //!
 //! The snapshot may or may not show each of those changes. So a row has *versions*, of which its true state is always one.
-//! A logged change replaces a row's versions. A cascade only adds one, since it may have started from a false one.
+//! A logged change replaces a row's versions. So does a cascade, as long as every version is a true one. Once that is in
+//! doubt it only adds versions, since it may have started from a false one.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::Changes;
-use super::tracked::{PRIMARY_KEY, TrackedTable, TrackedTables};
+use super::tracked::{TrackedTable, TrackedTables};
 use crate::model::{Form, PackedValues, TableName, Value};
 
 /// Counts what a [`History`] has been told. A snapshot shows all that came before the moment at which it was begun.
@@ -22,6 +23,8 @@ pub struct History {
     /// When each table last changed in a way that is not here, and when any may have.
     lost_at: HashMap<TableName, Moment>,
     all_lost_at: Moment,
+    /// When a false version may last have been left.
+    unsure_at: Moment,
     /// Likewise for inserts and updates, by the table's name in lower case.
     written_at: HashMap<String, Moment>,
     any_written_at: Moment,
@@ -69,7 +72,7 @@ impl History {
         self.size
     }
 
-    fn tick(&mut self) -> Moment {
+    pub(super) fn tick(&mut self) -> Moment {
         self.now += 1;
         self.now
     }
@@ -119,6 +122,15 @@ impl History {
         self.all_lost_at < since && self.lost_at.get(name).is_none_or(|at| *at < since)
     }
 
+    pub(super) fn note_unsure(&mut self) {
+        self.unsure_at = self.tick();
+    }
+
+    /// Whether each row has had just its true version since that moment.
+    pub(super) fn is_sure(&self, since: Moment) -> bool {
+        self.unsure_at < since
+    }
+
     /// Whether a table with one of these names, in lower case, may have gained or changed a row since that moment.
     pub fn is_written<'a>(&self, mut names: impl Iterator<Item = &'a String>, since: Moment) -> bool {
         self.any_written_at >= since || names.any(|name| self.written_at.get(name).is_some_and(|at| *at >= since))
@@ -144,13 +156,10 @@ impl History {
         self.tables.get_mut(&table.name).expect("it was just added")
     }
 
-    /// Voids the versions of the row that has this one's primary key. Without such a key, they all stay.
-    pub(super) fn replace(&mut self, table: &TrackedTable, row: &[Value]) {
-        if let Some(key) = primary_key(table, row) {
-            let now = self.tick();
-            self.size += 1;
-            self.table_mut(table).replaced_at.insert(key, now);
-        }
+    /// Voids the versions from before that moment of the row with this primary key.
+    pub(super) fn replace(&mut self, table: &TrackedTable, key: Vec<u8>, at: Moment) {
+        self.size += 1;
+        self.table_mut(table).replaced_at.insert(key, at);
     }
 
     pub(super) fn add(&mut self, table: &TrackedTable, row: &[Value]) {
@@ -172,18 +181,9 @@ impl History {
         };
         let logged = versions.find(search, hash).filter(|(at, _)| *at >= since);
         let is_current = |(at, row): &(Moment, Vec<Value>)| {
-            let replaced = primary_key(table, row).and_then(|key| replaced_at.get(&key));
+            let replaced = table.primary_key(row).and_then(|key| replaced_at.get(&key));
             replaced.is_none_or(|replaced| *replaced < since || replaced < at)
         };
         in_snapshot.map(|row| (0, row)).chain(logged).filter(is_current).map(|(_, row)| row).collect()
     }
-}
-
-fn primary_key(table: &TrackedTable, row: &[Value]) -> Option<Vec<u8>> {
-    let columns = &table.searches[PRIMARY_KEY];
-    let mut key = Vec::new();
-    for value in columns.iter().map(|index| &row[*index]) {
-        value.is_spelled().then(|| crate::model::pack(&mut key, |out| out.extend_from_slice(&value.bytes)))?;
-    }
-    (!columns.is_empty()).then_some(key)
 }

@@ -4,6 +4,7 @@
 //! the log has changed since, a [`History`] keeps that, and a [`Replay`] puts the two together. Each batch of [`Changes`]
 //! carries the sweeps that take its place if they cannot.
 
+mod effect;
 mod history;
 mod recorder;
 mod replay;

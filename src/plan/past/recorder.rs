@@ -269,6 +269,7 @@ impl<'a> Outputs<'a> {
     }
 
     pub fn for_cascade(&mut self, is_exact: bool) -> &mut Work {
+        self.work.is_indirect = true;
         match &mut self.fallback {
             Some(fallback) if !is_exact => {
                 self.doubts.cascades = true;

@@ -8,12 +8,12 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
+use super::effect::{Effect, Reached, moved};
 use super::history::{Moment, RowIndex};
 use super::recorder::RowChange;
 use super::tracked::{Child, PRIMARY_KEY, TrackedRule, TrackedTable, TrackedTables};
 use super::{Changes, History};
 use crate::model::{Form, TableName, Value};
-use crate::mysql::schema::Reaction;
 use crate::plan::{Reason, Work};
 use crate::rules::{Age, Rules};
 
@@ -134,6 +134,9 @@ impl Replay {
             let unknown = vec![Value::default(); table.columns.len()];
             let after = new.as_ref().map(|new| overlaid(old.as_ref().unwrap_or(&unknown), new));
             remember(change, after.as_slice(), history);
+            if change.cascades() {
+                history.note_unsure();
+            }
             // Rows that a cascade has only deleted may as well stay.
             if change.cascades() && (new.is_some() || table.sets_null) {
                 history.lose_descendants(&table.name, &self.tracked);
@@ -161,6 +164,9 @@ impl Replay {
             if cascades {
                 steps.push((table.clone(), before, after));
             }
+        }
+        if in_earnest && change.cascades() && steps.len() != 1 {
+            history.note_unsure();
         }
         self.cascade(steps, history, in_earnest, doubts.cascades)?;
         if in_earnest && self.questions.is_empty() {
@@ -195,8 +201,11 @@ impl Replay {
         in_earnest: bool,
         reacts: bool,
     ) -> Result<(), Unanswerable> {
+        if steps.is_empty() {
+            return Ok(());
+        }
         let mut seen = HashSet::default();
-        let mut reached = 0;
+        let mut reached = Reached::new(history, in_earnest);
         while let Some((parent, before, after)) = steps.pop() {
             for child in &parent.children {
                 let Some(effect) = Effect::on(child, &before, after.as_deref())? else { continue };
@@ -214,16 +223,17 @@ impl Replay {
                     if let Some(changed) = changed.as_ref().filter(|_| in_earnest) {
                         history.add(&table, changed);
                     }
+                    reached.add(&table, &row, &effect, child.search);
                     if !table.children.is_empty() {
                         steps.push((table.clone(), row, changed));
                     }
-                    reached += 1;
                 }
-                if reached > MOST_ROWS {
+                if reached.count > MOST_ROWS {
                     return Err(Unanswerable);
                 }
             }
         }
+        reached.finish(history, self.since, self.questions.is_empty());
         Ok(())
     }
 
@@ -288,50 +298,8 @@ impl RowChange {
     }
 }
 
-/// What a parent's change does through one foreign key.
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Effect {
-    /// The children have these values.
-    old: Vec<Value>,
-    /// They get these, or are deleted.
-    new: Option<Vec<Value>>,
-}
-
-impl Effect {
-    fn on(child: &Child, before: &[Value], after: Option<&[Value]>) -> Result<Option<Self>, Unanswerable> {
-        let Some(reaction) = (if after.is_some() { child.on_update } else { child.on_delete }) else { return Ok(None) };
-        let referenced = child.referenced.as_ref().ok_or(Unanswerable)?;
-        let pick = |row: &[Value]| referenced.iter().map(|index| row[*index].clone()).collect::<Vec<_>>();
-        let (old, new) = (pick(before), after.map(pick));
-        let is_same = |new: &Vec<Value>| {
-            old.iter().zip(new).all(|(old, new)| new.is_spelled() && old.is_spelled() && old.bytes == new.bytes)
-        };
-        // No child points to a NULL.
-        if old.iter().any(|value| value.form == Form::Null) || new.as_ref().is_some_and(is_same) {
-            return Ok(None);
-        }
-        let new = if reaction == Reaction::SetNull { Some(vec![Value::NULL; old.len()]) } else { new };
-        Ok(Some(Self { old, new }))
-    }
-}
-
 fn overlaid(row: &[Value], values: &[Option<Value>]) -> Vec<Value> {
     row.iter().zip(values).map(|(old, new)| new.as_ref().unwrap_or(old).clone()).collect()
-}
-
-/// The row once a cascade has set the columns of this search.
-fn moved(table: &TrackedTable, search: usize, row: &[Value], values: &[Value]) -> Vec<Value> {
-    let kept = table
-        .columns
-        .iter()
-        .zip(row)
-        .map(|(column, value)| if column.follows_cascades { Value::default() } else { value.clone() });
-    let mut row: Vec<_> = kept.collect();
-    for (index, value) in table.searches[search].iter().zip(values) {
-        row[*index] = value.clone();
-        while row[*index].bytes.pop_if(|last| table.columns[*index].is_padded && *last == b' ').is_some() {}
-    }
-    row
 }
 
 /// Tells the history of a logged change, after which the row has these versions.
@@ -340,8 +308,15 @@ fn remember(RowChange { table, old, new, .. }: &RowChange, afters: &[Vec<Value>]
     if is_unchanged || !table.keeps_rows() {
         return;
     }
-    for row in old.iter().chain(afters) {
-        history.replace(table, row);
+    // An update whose row has several versions leaves as many, and one whose key is unknown leaves the old.
+    if afters.len() > 1
+        || old.iter().chain(afters).flat_map(|row| table.values_of(PRIMARY_KEY, row)).any(|it| !it.is_spelled())
+    {
+        history.note_unsure();
+    }
+    let now = history.tick();
+    for key in old.iter().chain(afters).filter_map(|row| table.primary_key(row)) {
+        history.replace(table, key, now);
     }
     for row in afters {
         history.add(table, row);

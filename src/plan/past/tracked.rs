@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::model::{Form, Pick, Projection, TableName, Value, same_column};
+use crate::model::{Form, Pick, Projection, TableName, Value, pack, same_column};
 use crate::mysql::schema::{Column, ColumnType, ForeignKey, Reaction, Schema, StorageEngine, Table};
 use crate::plan::cascade::spell_alike;
 use crate::rules::{Rule, RuleId, Rules};
@@ -196,6 +196,15 @@ impl TrackedTable {
     /// Whether its rows hold anything that their primary keys do not tell, or can be reached by a cascade.
     pub fn keeps_rows(&self) -> bool {
         self.searches.len() > 1 || self.columns.len() > self.searches[PRIMARY_KEY].len()
+    }
+
+    /// Packed. `None` if the table has none, or the row does not tell it.
+    pub fn primary_key(&self, row: &[Value]) -> Option<Vec<u8>> {
+        let mut key = Vec::new();
+        for value in self.searches[PRIMARY_KEY].iter().map(|index| &row[*index]) {
+            value.is_spelled().then(|| pack(&mut key, |out| out.extend_from_slice(&value.bytes)))?;
+        }
+        (!key.is_empty()).then_some(key)
     }
 
     pub fn values_of(&self, search: usize, row: &[Value]) -> Vec<Value> {

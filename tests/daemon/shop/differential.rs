@@ -135,7 +135,7 @@ impl Workload {
 }
 
 /// Duplicate keys and missing parents, which random changes are bound to meet.
-fn is_constraint(error: &Error) -> bool {
+pub fn is_constraint(error: &Error) -> bool {
     matches!(error, Error::Server(error) if [1062, 1451, 1452, 1761, 1762].contains(&error.code))
 }
 

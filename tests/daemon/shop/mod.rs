@@ -3,6 +3,7 @@
 
 mod chaos;
 mod differential;
+mod exactness;
 mod traffic;
 
 use std::sync::atomic::{AtomicU64, Ordering};

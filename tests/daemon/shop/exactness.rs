@@ -1,0 +1,223 @@
+//! Random changes to tables that cascade in every way. The cache holds each row and each list whole, so a key has cause to
+//! go just if its value has changed. None may be stale, and while the daemon has its snapshot none may go without cause.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+
+use super::Story;
+use super::differential::is_constraint;
+use crate::rig::{Daemon, Flavour, MySql, Redis, Session, knob};
+
+const SIZE: u32 = 8;
+const SHORT_ROUNDS: u32 = 60;
+
+/// `stamp` is new at each write, so that no change leaves a row as it was.
+const SCHEMA: &str = "
+    CREATE TABLE teams (id INT PRIMARY KEY, code VARCHAR(9) UNIQUE, stamp INT);
+    CREATE TABLE users (id INT PRIMARY KEY, team VARCHAR(9), level INT NOT NULL DEFAULT 3, note VARCHAR(9), stamp INT,
+        FOREIGN KEY (team) REFERENCES teams (code) ON DELETE SET NULL ON UPDATE CASCADE);
+    CREATE TABLE orders (user INT, id INT, stamp INT, PRIMARY KEY (user, id),
+        FOREIGN KEY (user) REFERENCES users (id) ON DELETE CASCADE ON UPDATE CASCADE);
+    CREATE TABLE items (id INT PRIMARY KEY, user INT, of_order INT, stamp INT,
+        FOREIGN KEY (user, of_order) REFERENCES orders (user, id) ON DELETE CASCADE ON UPDATE CASCADE);
+    CREATE TABLE posts (id INT PRIMARY KEY, author INT, reply_to INT, stamp INT,
+        FOREIGN KEY (author) REFERENCES users (id) ON DELETE CASCADE,
+        FOREIGN KEY (reply_to) REFERENCES posts (id) ON DELETE CASCADE);
+    CREATE TABLE grants (id INT PRIMARY KEY, level INT, stamp INT)";
+
+/// Each table with a key's template, and that key in SQL.
+const KEYS: [(&str, &str, &str); 12] = [
+    ("teams", "team:{code}", "'team:', code"),
+    ("users", "user:{id}", "'user:', id"),
+    ("users", "members:{team}", "'members:', team"),
+    ("users", "level:{level}", "'level:', level"),
+    ("orders", "order:{user}:{id}", "'order:', user, ':', id"),
+    ("orders", "number:{id}", "'number:', id"),
+    ("items", "item:{id}", "'item:', id"),
+    ("items", "items:{of_order}", "'items:', of_order"),
+    ("items", "pages:{user}:{id}:*", "'pages:', user, ':', id, ':1'"),
+    ("posts", "post:{id}", "'post:', id"),
+    ("posts", "replies:{reply_to}", "'replies:', reply_to"),
+    ("grants", "grant:{id}:{level}", "'grant:', id, ':', level"),
+];
+
+fn rules() -> String {
+    let rule = |(table, key, _): &(&str, &str, &str)| {
+        format!(r#""{table}": {{"{}": "{key}"}}"#, if key.contains('*') { "match" } else { "key" })
+    };
+    format!("{{{}}}", KEYS.iter().map(rule).collect::<Vec<_>>().join(", "))
+}
+
+/// For each key that some row gives, those rows.
+type Values = BTreeMap<String, BTreeSet<Vec<Option<Vec<u8>>>>>;
+
+fn values(session: &mut Session) -> Values {
+    let mut values = Values::new();
+    for (table, _, key) in KEYS {
+        for row in session.sql(&format!("SELECT CONCAT({key}), {table}.* FROM {table}")) {
+            if let Some(key) = &row[0] {
+                values.entry(String::from_utf8(key.clone()).unwrap()).or_default().insert(row);
+            }
+        }
+    }
+    values
+}
+
+fn differing<'a>(before: &'a Values, after: &'a Values) -> impl Iterator<Item = String> {
+    before.keys().chain(after.keys()).filter(|key| before.get(*key) != after.get(*key)).cloned()
+}
+
+/// Keys for every number, whether or not a row gives them.
+fn all_keys() -> BTreeSet<String> {
+    let mut keys = BTreeSet::new();
+    for (a, b) in (1..=SIZE).flat_map(|a| (1..=SIZE).map(move |b| (a, b))) {
+        keys.extend(["user", "level", "number", "item", "items", "post", "replies"].map(|name| format!("{name}:{a}")));
+        keys.extend([
+            format!("team:c{a}"),
+            format!("members:c{a}"),
+            format!("order:{a}:{b}"),
+            format!("pages:{a}:{b}:1"),
+        ]);
+        keys.insert(format!("grant:{a}:{b}"));
+    }
+    keys
+}
+
+fn change(dice: &mut Rng, stamp: u32) -> String {
+    let [a, b, c] = [(); 3].map(|()| dice.u32(1..=SIZE));
+    let rows = if dice.u8(..4) == 0 { format!("id BETWEEN {a} AND {a} + 2") } else { format!("id = {a}") };
+    let table = ["teams", "users", "orders", "items", "posts", "grants"][dice.usize(..6)];
+    let numbers = format!("FROM rig.thousand WHERE n BETWEEN 1 AND {SIZE} AND n % 4 <> {a} % 4");
+    match dice.u8(..22) {
+        0..3 => format!("DELETE FROM {table} WHERE {rows}"),
+        3 => format!("DELETE FROM users WHERE id = {a}"),
+        4..6 => format!("UPDATE {table} SET stamp = {stamp} WHERE {rows}"),
+        6..8 => format!("UPDATE {table} SET id = {b}, stamp = {stamp} WHERE id = {a}"),
+        8 => format!("UPDATE teams SET code = 'c{b}', stamp = {stamp} WHERE id = {a}"),
+        9 => format!("UPDATE users SET team = 'c{b}', level = {c}, stamp = {stamp} WHERE {rows}"),
+        10 => format!("UPDATE orders SET user = {b}, stamp = {stamp} WHERE user = {a} AND id = {c}"),
+        11 => format!("UPDATE items SET of_order = {b}, stamp = {stamp} WHERE {rows}"),
+        12 => format!("UPDATE posts SET reply_to = {b}, stamp = {stamp} WHERE id = {a} AND id > {b}"),
+        13 => format!("REPLACE INTO grants (id, level, stamp) VALUES ({a}, {b}, {stamp})"),
+        14 => format!("INSERT IGNORE INTO teams (id, code, stamp) SELECT n, CONCAT('c', n), {stamp} {numbers}"),
+        15..17 => format!(
+            "INSERT IGNORE INTO users (id, team, stamp) SELECT n, IF(n > 6, NULL, CONCAT('c', n DIV 2 + {b} % 5)), {stamp} {numbers}"
+        ),
+        17..19 => format!("INSERT IGNORE INTO orders (user, id, stamp) SELECT n, 1 + (n + {b}) % 2, {stamp} {numbers}"),
+        19..21 => format!(
+            "INSERT IGNORE INTO items (id, user, of_order, stamp) SELECT n, n DIV 2 + {b} % 5, 1 + n % 2, {stamp} {numbers}"
+        ),
+        _ => format!(
+            "INSERT IGNORE INTO posts (id, author, reply_to, stamp) SELECT n, 1 + (n + {b}) % {SIZE}, NULLIF(n DIV 2, 0), {stamp} {numbers}"
+        ),
+    }
+}
+
+/// Each leaves every value as it is, whatever came before.
+fn harmless_alter(dice: &mut Rng, stamp: u32) -> String {
+    let table = ["teams", "users", "orders", "items", "posts", "grants"][dice.usize(..6)];
+    match dice.u8(..4) {
+        0 => format!("ALTER TABLE {table} COMMENT '{stamp}'"),
+        1 => format!("ALTER TABLE {table} ENGINE = InnoDB"),
+        2 => format!("ALTER TABLE {table} MODIFY stamp {}", if dice.bool() { "INT" } else { "BIGINT" }),
+        _ => format!("ALTER TABLE users MODIFY note VARCHAR({})", 9 + stamp / 100),
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Eq, Ord)]
+enum Daemons {
+    CaughtUp,
+    /// It is frozen during the changes, and so asks its snapshot only when they are all done.
+    Behind,
+    /// It is stopped during the changes, and has no snapshot from before them.
+    Stopped,
+    /// It is frozen during changes and DDL, which makes its snapshot useless for some tables.
+    BehindDdl,
+    Migrating,
+}
+
+fn no_key_is_stale_and_none_goes_without_cause(flavour: Flavour) {
+    let seed = knob("TEST_SEED").unwrap_or(flavour as u64 + 1);
+    let deadline = knob("TEST_SECONDS").map(|seconds| Instant::now() + Duration::from_secs(seconds));
+    let mut dice = Rng::with_seed(seed);
+    let (mysql, cache) = (MySql::shared(flavour, SCHEMA), Redis::default());
+    let mut daemon = Daemon::new(&mysql, &cache, &rules()).delay("off").started();
+    let (mut session, keys) = (mysql.session(), all_keys());
+    let mut before = values(&mut session);
+    // For each state of the daemon: rounds, rounds with a sweep, outdated keys, and keys that went without cause.
+    let mut totals = BTreeMap::<_, [usize; 4]>::new();
+    let (mut round, mut stamp) = (0, 0);
+    while deadline.map_or(round < SHORT_ROUNDS, |deadline| Instant::now() < deadline) {
+        round += 1;
+        let state = match dice.u8(..20) {
+            0 => Daemons::Stopped,
+            1 => Daemons::BehindDdl,
+            2..4 => Daemons::Migrating,
+            4..11 => Daemons::Behind,
+            _ => Daemons::CaughtUp,
+        };
+        let mut story = format!("{}, TEST_SEED={seed}, round {round}, {state:?}:", flavour.name());
+        let sweeps_before = daemon.metric("unstale_sweeps_total");
+        cache.seed(&keys);
+        match state {
+            Daemons::Stopped => daemon.stop(),
+            Daemons::Behind | Daemons::BehindDdl => daemon.pause(),
+            Daemons::CaughtUp | Daemons::Migrating => {}
+        }
+        let mut outdated = BTreeSet::new();
+        for _ in 0..if state == Daemons::Migrating { 1 } else { dice.u32(1..=8) } {
+            stamp += 1;
+            let is_ddl = state == Daemons::Migrating || state == Daemons::BehindDdl && dice.u8(..3) == 0;
+            let image = ["FULL", "MINIMAL", "NOBLOB"][dice.usize(..3)];
+            let sql = if is_ddl { harmless_alter(&mut dice, stamp) } else { change(&mut dice, stamp) };
+            story += &format!("\n  {image}: {sql}");
+            match session.try_sql(&format!("SET binlog_row_image = {image}; {sql}")) {
+                Ok(_) => {}
+                Err(error) if is_constraint(&error) => story += " -- refused",
+                Err(error) => panic!("{story}\n{error}"),
+            }
+            let after = values(&mut session);
+            outdated.extend(differing(&before, &after));
+            before = after;
+        }
+        match state {
+            Daemons::Stopped => daemon.start(),
+            Daemons::Behind | Daemons::BehindDdl => daemon.resume(),
+            Daemons::CaughtUp | Daemons::Migrating => {}
+        }
+        let _story = Story(story);
+        daemon.fence();
+        daemon.settle();
+
+        let left: BTreeSet<_> = cache.present(&keys).into_iter().map(|key| String::from_utf8(key).unwrap()).collect();
+        assert_eq!(Vec::from_iter(left.intersection(&outdated)), [""; 0], "stale keys");
+        let lost: Vec<_> = keys.iter().filter(|key| !left.contains(*key) && !outdated.contains(*key)).collect();
+        let has_swept =
+            daemon.metric("unstale_sweeps_total") > if state == Daemons::Stopped { 0.0 } else { sweeps_before };
+        // A parent's change names the lists of its children, whether or not it has any.
+        let is_needless = |key: &&String| !["members:", "replies:", "items:"].iter().any(|list| key.starts_with(list));
+        let needless: Vec<_> = lost.iter().copied().filter(is_needless).collect();
+        if knob::<u8>("TEST_STRICT").is_some() && !matches!(state, Daemons::Stopped | Daemons::BehindDdl) {
+            assert!(!has_swept && needless.is_empty(), "{has_swept} {needless:?}");
+        }
+        let total = totals.entry(state).or_default();
+        for (sum, count) in total.iter_mut().zip([1, has_swept.into(), outdated.len(), needless.len()]) {
+            *sum += count;
+        }
+    }
+    for (state, [rounds, swept, outdated, lost]) in &totals {
+        println!(
+            "exactness: {}, seed {seed}, {state:?}: {rounds} rounds, {swept} with a sweep, {outdated} keys outdated, \
+             0 stale, {lost} gone without cause",
+            flavour.name()
+        );
+    }
+    // A machine that stalls can cost the daemon a snapshot, so a few rounds may sweep.
+    for state in [Daemons::CaughtUp, Daemons::Behind] {
+        let [rounds, swept, outdated, _] = totals[&state];
+        assert!(outdated > rounds && swept <= rounds / 5, "{state:?}: {swept} of {rounds} rounds swept");
+    }
+}
+on_flavours!(no_key_is_stale_and_none_goes_without_cause);
