@@ -174,8 +174,7 @@ fn stock(node: &Cache, keys: &[&[u8]], is_shard: bool) {
     if is_shard {
         node.seed(keys);
     } else {
-        let pairs = |some: &[&[u8]]| command(("MSET", some.iter().map(|key| (*key, "old")).collect::<Vec<_>>()));
-        node.ask_each::<()>(keys.chunks(1000).map(pairs));
+        crate::keys::stock(node, keys);
     }
     assert_eq!(node.ask::<usize>("DBSIZE"), keys.len());
 }

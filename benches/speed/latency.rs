@@ -4,73 +4,11 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
-use redis::FromRedisValue;
-
 use crate::Figures;
-use crate::figures::{QueryCounter, milliseconds, quantile};
-use crate::rig::{Cache, Connection, Daemon, Database, PATIENCE, Redis, Session, command, sleep_ms, wait};
+use crate::figures::{QueryCounter, milliseconds};
+use crate::rig::{Daemon, PATIENCE, Redis, Session, sleep_ms, wait};
 use crate::stage::{Server, Stage};
-
-/// A row is used again only long after its second delete, which would pass for a quick first one.
-const USERS: u64 = 10_000;
-pub const USERS_RULE: &str = r#""users": "user:{id}""#;
-
-pub fn users_table() -> String {
-    let numbers = Database::numbers(USERS);
-    format!("CREATE TABLE users (id INT PRIMARY KEY, k INT); INSERT INTO users SELECT n, 0 FROM {numbers};")
-}
-
-pub fn p50_and_p99(samples: &[f64]) -> String {
-    let [p50, p99] = [0.5, 0.99].map(|share| quantile(samples.iter().copied(), share));
-    format!("{p50:.2} / {p99:.2} ms")
-}
-
-/// Changes one user after another, and hears from Redis when each key is deleted.
-pub struct Stopwatch {
-    session: Session,
-    cache: Connection,
-    events: redis::Connection,
-    id: u64,
-}
-
-impl Stopwatch {
-    pub fn new(mysql: &Database, cache: &Cache) -> Self {
-        cache.run(("CONFIG", "SET", "notify-keyspace-events", "Kg"));
-        let mut events = redis::Client::open(cache.url()).unwrap().get_connection().unwrap();
-        events.set_read_timeout(Some(PATIENCE)).unwrap();
-        command(("PSUBSCRIBE", "__keyspace@0__:user:*")).exec(&mut events).unwrap();
-        Self { session: mysql.session(), cache: cache.connect().unwrap(), events, id: 0 }
-    }
-
-    /// Milliseconds from sending an UPDATE until it returns, and until its key is gone.
-    fn once(&mut self) -> (f64, f64) {
-        self.id = self.id % USERS + 1;
-        let (key, update) = (format!("user:{}", self.id), format!("UPDATE users SET k = k + 1 WHERE id = {}", self.id));
-        command(("SET", &key, "old")).exec(&mut *self.cache).unwrap();
-        let began = Instant::now();
-        self.session.sql(&update);
-        let returned = began.elapsed();
-        let event = self.events.recv_response().expect("the key is deleted");
-        let gone = began.elapsed();
-        assert!(Vec::<String>::from_redis_value(event).unwrap()[2].ends_with(&key), "another key was deleted");
-        (milliseconds(returned), milliseconds(gone))
-    }
-
-    /// Both times of each change, at about 300 a second.
-    pub fn until(&mut self, mut is_over: impl FnMut() -> bool) -> (Vec<f64>, Vec<f64>) {
-        let mut samples = vec![self.once()];
-        while !is_over() {
-            sleep_ms(3);
-            samples.push(self.once());
-        }
-        samples.into_iter().unzip()
-    }
-
-    pub fn during(&mut self, time: Duration) -> (Vec<f64>, Vec<f64>) {
-        let began = Instant::now();
-        self.until(|| began.elapsed() > time)
-    }
-}
+use crate::stopwatch::{Stopwatch, USERS_RULE, p50_and_p99, users_table};
 
 pub fn commit_to_delete(stage: &mut Stage, server: Server) -> Figures {
     let (mysql, cache) = (stage.fresh(server, &users_table()), Redis::default());

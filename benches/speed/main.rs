@@ -6,11 +6,13 @@ mod figures;
 mod rig;
 
 mod catch_up;
+mod exact;
+mod keys;
 mod latency;
 mod logs;
 mod rest;
 mod stage;
-mod sweeps;
+mod stopwatch;
 mod takeover;
 mod watching;
 
@@ -25,7 +27,7 @@ type Figures = Vec<(String, String)>;
 type Measure = fn(&mut Stage) -> Figures;
 
 /// `bloom` is first because it reads the table that the last catch-up leaves.
-const OTHERS: [(&str, Measure); 11] = [
+const OTHERS: [(&str, Measure); 9] = [
     ("bloom", rest::bloom),
     ("latency", |stage| latency::commit_to_delete(stage, Server::Plain)),
     ("latency-gtid", |stage| latency::commit_to_delete(stage, Server::Gtid)),
@@ -35,15 +37,13 @@ const OTHERS: [(&str, Measure); 11] = [
     ("takeover", takeover::gap),
     ("idle", rest::idle),
     ("start-up", rest::start_up),
-    ("sweep", sweeps::large_keyspace),
-    ("cascade", sweeps::cascade),
 ];
 
 /// Times unstale against real servers on loopback, and prints Markdown tables.
 #[derive(Parser)]
 #[command(bin_name = "scripts/bench")]
 struct Arguments {
-    /// All of them by default
+    /// All of them by default. `exact` stands for those after it, at the scale and at a tenth of it
     #[arg(value_name = "SCENARIO", value_parser = PossibleValuesParser::new(names()))]
     scenarios: Vec<String>,
     /// Multiplies the numbers of rows, keys and tables. Below 1, it shortens the timed loads too
@@ -58,7 +58,8 @@ struct Arguments {
 }
 
 fn names() -> Vec<&'static str> {
-    catch_up::CASES.iter().map(|case| case.name).chain(OTHERS.map(|(name, _)| name)).collect()
+    let timings = catch_up::CASES.iter().map(|case| case.name).chain(OTHERS.map(|(name, _)| name));
+    timings.chain([exact::GROUP]).chain(exact::SCENARIOS.map(|(name, _)| name)).collect()
 }
 
 fn scale(text: &str) -> Result<f64, &'static str> {
@@ -86,5 +87,11 @@ fn main() {
         for (what, result) in measure(&mut stage) {
             print_row(&[format!("`{name}`"), what, result]);
         }
+    }
+    drop(stage);
+    if is_chosen(exact::GROUP) {
+        exact::run(|_| true, &[scale, scale / 10.0]);
+    } else {
+        exact::run(is_chosen, &[scale]);
     }
 }

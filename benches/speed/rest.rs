@@ -1,14 +1,14 @@
 //! What the daemon costs while no row changes: idling, starting, and building a Bloom filter.
 
-use std::ops::RangeInclusive;
 use std::time::Instant;
 
 use crate::Figures;
 use crate::figures::{QueryCounter, grouped, milliseconds, quantile};
-use crate::latency::{USERS_RULE, users_table};
+use crate::keys::bloom_reader;
 use crate::logs::Log;
-use crate::rig::{Daemon, Redis, Scratch, command, sleep_ms};
+use crate::rig::{Daemon, Redis, Scratch, sleep_ms};
 use crate::stage::{Server, Stage, watch};
+use crate::stopwatch::{USERS_RULE, users_table};
 
 pub fn idle(stage: &mut Stage) -> Figures {
     let (mysql, cache) = (stage.fresh(Server::Plain, &users_table()), Redis::default());
@@ -67,10 +67,7 @@ pub fn bloom(stage: &mut Stage) -> Figures {
     let rules =
         serde_json::json!({"t": {"bloom": "known", "item": "{id}", "capacity": rows, "error_rate": ERROR_RATE}});
     let mut daemon = Daemon::with_defaults(&log.mysql, &cache, &rules.to_string());
-    let maybe: String = cache.ask(("SCRIPT", "LOAD", daemon.lua("maybe")));
-    let admitted = |ids: RangeInclusive<u64>| -> u64 {
-        cache.ask_each::<u64>(ids.map(|id| command(("EVALSHA", &maybe, 1, "known", id)))).iter().sum()
-    };
+    let admitted = bloom_reader(&daemon, "known");
     let began = Instant::now();
     daemon.start();
     watch("the filter denies an absent row", || {

@@ -17,7 +17,7 @@ pub enum Server {
 
 pub struct Stage {
     pub runs: u32,
-    scale: f64,
+    pub scale: f64,
     mysql: Option<MySql>,
     written: Option<(Server, Log, Written)>,
 }
@@ -56,6 +56,24 @@ impl Stage {
         **self.mysql.insert(MySql::private(flavour, &options, setup))
     }
 
+    /// Like `fresh`, but empties the last server if there is one, which is quicker.
+    pub fn emptied(&mut self, setup: &str) -> Database {
+        self.written = None;
+        let mysql = match &self.mysql {
+            Some(mysql) => **mysql,
+            None => self.fresh(Server::Plain, ""),
+        };
+        mysql.reset(&format!("SET sql_log_bin = 0, foreign_key_checks = 0; {setup}"));
+        mysql
+    }
+
+    pub fn restart_mysql(&mut self, outage: Duration) {
+        let mysql = self.mysql.as_mut().expect("a server");
+        mysql.process.stop();
+        std::thread::sleep(outage);
+        mysql.start();
+    }
+
     /// A server that holds this log. Neighbouring scenarios share it, since writing takes far longer than reading.
     pub fn with_log(&mut self, server: Server, log: Log) -> Written {
         if let Some((_, _, written)) = self.written.as_ref().filter(|held| (held.0, held.1) == (server, log)) {
@@ -68,11 +86,18 @@ impl Stage {
 }
 
 /// Polls every millisecond. The rig's own waiting backs off, which would blur a time.
-#[track_caller]
-pub fn watch(what: &str, mut condition: impl FnMut() -> bool) {
+pub fn holds_within(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
     let began = Instant::now();
     while !condition() {
-        assert!(began.elapsed() < LONG, "still waiting until {what}");
+        if began.elapsed() > limit {
+            return false;
+        }
         crate::rig::sleep_ms(1);
     }
+    true
+}
+
+#[track_caller]
+pub fn watch(what: &str, condition: impl FnMut() -> bool) {
+    assert!(holds_within(LONG, condition), "still waiting until {what}");
 }

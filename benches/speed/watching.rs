@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use crate::Figures;
 use crate::figures::{grouped, quantile, sleep_until};
-use crate::latency::USERS_RULE;
 use crate::rig::{Cache, Daemon, Database, Redis, command, sleep_ms};
 use crate::stage::{Server, Stage};
+use crate::stopwatch::USERS_RULE;
 
 const ROWS_PER_SECOND: u64 = 20_000;
 const ROWS_PER_COMMIT: u64 = 40;
