@@ -1,6 +1,7 @@
 //! The ALTERs of typical migrations, each on a table of its own that has a child. What SELECT gives before and after
 //! decides which keys should go.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::trial::Trial;
@@ -41,22 +42,16 @@ fn tables(t: &str, alter: &str) -> String {
     )
 }
 
-/// A table's rows as they were cached.
-struct Cached {
-    table: String,
-    rows: Vec<Row>,
-}
-
-impl Cached {
-    fn read(session: &mut Session, table: &str) -> Self {
-        Self { table: table.into(), rows: session.sql(&format!("SELECT * FROM {table} ORDER BY id")) }
-    }
-
-    /// The keys of the rows that are not among `others`.
-    fn keys_except(&self, others: &[Row]) -> Vec<String> {
-        let rows = (1..).zip(&self.rows).filter(|(_, row)| !others.contains(row));
-        rows.map(|(id, _)| format!("{}:{id}", self.table)).collect()
-    }
+/// What `SELECT *` gives for each row of a table, by the row's key.
+fn read(session: &mut Session, table: &str) -> BTreeMap<String, Row> {
+    // The names count too, since two columns may swap theirs.
+    let names: Row =
+        session.sql(&format!("SHOW COLUMNS FROM {table}")).iter().map(|column| column[0].clone()).collect();
+    let entry = |row: Row| {
+        let id = String::from_utf8_lossy(row[0].as_ref().unwrap());
+        (format!("{table}:{id}"), [&names[..], &row].concat())
+    };
+    session.sql(&format!("SELECT * FROM {table}")).into_iter().map(entry).collect()
 }
 
 pub fn migrations(stage: &mut Stage) -> Vec<Finding> {
@@ -66,10 +61,10 @@ pub fn migrations(stage: &mut Stage) -> Vec<Finding> {
     let mysql =
         stage.emptied(&format!("CREATE TABLE owners (id INT PRIMARY KEY); INSERT INTO owners VALUES (1); {setup}"));
     let (mut session, cache) = (mysql.session(), Redis::default());
-    let names = alters.iter().flat_map(|(t, _)| [t.clone(), format!("{t}_child")]);
-    let before: Vec<_> = names.map(|table| Cached::read(&mut session, &table)).collect();
-    stock(&cache, &before.iter().flat_map(|cached| cached.keys_except(&[])).collect::<Vec<_>>());
-    let rules: Vec<_> = before.iter().map(|Cached { table, .. }| format!(r#""{table}": "{table}:{{id}}""#)).collect();
+    let names = alters.iter().flat_map(|(t, alter)| [(t.clone(), *alter), (format!("{t}_child"), *alter)]);
+    let cached: Vec<_> = names.map(|(table, alter)| (read(&mut session, &table), table, alter)).collect();
+    stock(&cache, &cached.iter().flat_map(|(rows, ..)| rows.keys()).collect::<Vec<_>>());
+    let rules: Vec<_> = cached.iter().map(|(_, table, _)| format!(r#""{table}": "{table}:{{id}}""#)).collect();
     let trial = Trial::start(Daemon::with_defaults(&mysql, &cache, &format!("{{{}}}", rules.join(","))));
 
     // A strict server refuses most ALTERs that would lose data.
@@ -87,23 +82,26 @@ pub fn migrations(stage: &mut Stage) -> Vec<Finding> {
     trial.finish();
 
     let (mut changed, mut sound, mut changed_tables) = (Vec::new(), Vec::new(), 0);
-    for (index, cached) in before.iter().enumerate() {
-        let keys = cached.keys_except(&Cached::read(&mut session, &cached.table).rows);
-        let alter = alters[index / 2].1;
-        // Where one row has changed, the table may be swept.
-        let (is_wrong, fault) = if keys.is_empty() {
-            let keys = cached.keys_except(&[]);
-            sound.extend_from_slice(&keys);
-            (count_cached(&cache, &keys) < keys.len(), "lost")
+    let mut faults = BTreeSet::new();
+    for (before, table, alter) in &cached {
+        let after = read(&mut session, table);
+        let (same, different): (Vec<_>, Vec<_>) =
+            before.keys().cloned().partition(|key| before.get(key) == after.get(key));
+        // Where one row has changed, the whole table may be swept.
+        if different.is_empty() {
+            if count_cached(&cache, &same) < same.len() {
+                faults.insert(("lost", alter));
+            }
+            sound.extend(same);
         } else {
+            if count_cached(&cache, &different) > 0 {
+                faults.insert(("stale", alter));
+            }
+            changed.extend(different);
             changed_tables += 1;
-            changed.extend_from_slice(&keys);
-            (count_cached(&cache, &keys) > 0, "stale")
-        };
-        if is_wrong && index / 2 < cases().count() {
-            eprintln!("{}: keys {fault} after {alter}", cached.table);
         }
     }
+    faults.iter().for_each(|(fault, alter)| eprintln!("Keys {fault} after: {alter}"));
     let tally = trial.tally(&changed, &sound);
     vec![Finding {
         work: format!("ALTERs of {} kinds, each on a table with a child", cases().count().min(alters.len())),

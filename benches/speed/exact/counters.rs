@@ -18,14 +18,20 @@ fn start(stage: &mut Stage, cache: &Cache, rule: &str) -> Trial {
     Trial::start(Daemon::with_defaults(&mysql, cache, &format!(r#"{{"posts": {rule}, {USERS_RULE}}}"#)))
 }
 
+/// Inserts twice: alone, and then beside changes of plain keys, whose watch would add EVALs of its own to the count.
 fn insert(trial: &Trial, rows: u64, work: &str) -> Finding {
     let Daemon { mysql, cache, .. } = &trial.daemon;
+    // In order, so that no two neighbours have the same counter.
+    let insert = |offset: u64| {
+        let numbers = Database::numbers(rows);
+        mysql.sql(&format!("INSERT INTO posts SELECT n + {offset}, n % {COUNTERS} + 1 FROM {numbers} ORDER BY n"));
+    };
     let scripts = || calls(cache, "eval") + calls(cache, "evalsha");
     let before = scripts();
-    let bystander = Bystander::beside(trial, || {
-        mysql.sql(&format!("INSERT INTO posts SELECT n, n % {COUNTERS} + 1 FROM {}", Database::numbers(rows)));
-    });
+    insert(0);
+    trial.finish();
     let (evals, most) = (scripts() - before, rows / ROWS_PER_CALL);
+    let bystander = Bystander::beside(trial, || insert(rows));
     bystander.qualify(Finding {
         work: work.into(),
         size: counted(rows, "rows"),
@@ -47,14 +53,14 @@ pub fn bump(stage: &mut Stage) -> Vec<Finding> {
 
 pub fn bloom(stage: &mut Stage) -> Vec<Finding> {
     let (rows, cache) = (stage.size(ROWS), Redis::default());
-    let trial = start(stage, &cache, r#"{"bloom": "known", "item": "{id}"}"#);
+    let trial = start(stage, &cache, &format!(r#"{{"bloom": "known", "item": "{{id}}", "capacity": {}}}"#, 4 * rows));
     let admitted = bloom_reader(&trial.daemon, "known");
     // A filter that fails open admits everything, and so proves nothing.
-    let is_in_force = || holds_within(LIMIT, || admitted(rows + 1..=rows + 10) < 10);
+    let is_in_force = || holds_within(LIMIT, || admitted(2 * rows + 1..=2 * rows + 10) < 10);
     assert!(is_in_force(), "the empty filter is not built");
     let finding = insert(&trial, rows, "one insert into a Bloom filter");
     let (is_in_force, sample) = (is_in_force(), rows.div_ceil(50));
-    let denied = 2 * sample - admitted(1..=sample) - admitted(rows - sample + 1..=rows);
+    let denied = 2 * sample - admitted(1..=sample) - admitted(2 * rows - sample + 1..=2 * rows);
     let state = if is_in_force { format!("{denied} rows denied") } else { "the filter fails open".into() };
     let measured = format!("{state}, {}", finding.measured);
     vec![Finding { measured, is_met: finding.is_met && is_in_force && denied == 0, ..finding }]

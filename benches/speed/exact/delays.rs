@@ -13,11 +13,13 @@ use crate::stage::Stage;
 
 const DELAYS: &str = "1s,10s,60s";
 const LONGEST: Duration = Duration::from_secs(60);
+/// At the full rate, the keys outgrow their 20 MB after about 25 s.
+const SECONDS: u64 = 40;
 /// An old value that comes back this long after its change is left to the last delete.
 const SLOW_READER: Duration = Duration::from_secs(30);
 
 pub fn long(stage: &mut Stage) -> Vec<Finding> {
-    let load = Load { per_second: stage.size(12_000), seconds: LONGEST.as_secs() };
+    let load = Load { per_second: stage.size(12_000), seconds: SECONDS };
     let rows = load.rows() + stage.size(30_000);
     let (mysql, cache) = (stage.emptied(&table("items", rows)), Redis::default());
     // Digests, since keys that compress would fit in memory.

@@ -15,6 +15,7 @@ mod slow_schema;
 mod sweeps;
 mod tools;
 mod trial;
+mod wide_sweeps;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -46,8 +47,8 @@ pub const SCENARIOS: [(&str, Scenario); 24] = [
     ("rule-change", rule_changes::added_members),
     ("sweep", sweeps::large_keyspace),
     ("sweep-far", sweeps::slow_link),
-    ("sweep-tenants", sweeps::many_tenants),
-    ("sweep-rules", sweeps::many_rules),
+    ("sweep-tenants", wide_sweeps::many_tenants),
+    ("sweep-rules", wide_sweeps::many_rules),
     ("sweep-small", sweeps::small_beside_large),
     ("schema-far", slow_schema::start_and_alters),
 ];

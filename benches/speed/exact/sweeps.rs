@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::trial::{self, LIMIT, Trial};
 use super::{Finding, counted};
 use crate::figures::{milliseconds, quantile};
-use crate::keys::{numbered, stock, stocked};
+use crate::keys::{numbered, stocked};
 use crate::rig::{Cache, Daemon, Redis, command, sleep_ms};
 use crate::stage::{Stage, holds_within};
 use crate::stopwatch::{Stopwatch, USERS_RULE, p50_and_p99, users_table};
@@ -17,7 +17,7 @@ const ITEMS: &str = "CREATE TABLE items (id INT PRIMARY KEY);";
 const ITEMS_RULE: &str = r#""items": "item:{id}""#;
 const TIMES_A_PLAIN_SCAN: f64 = 2.5;
 /// An `UNSTALE_SWEEP_RATE` that never binds.
-const UNLIMITED: u64 = 100_000_000;
+pub const UNLIMITED: u64 = 100_000_000;
 
 /// The seconds that SCAN takes over all keys, 1,000 at a time; the median of three.
 fn plain_scan(cache: &Cache) -> f64 {
@@ -127,58 +127,23 @@ pub fn slow_link(stage: &mut Stage) -> Vec<Finding> {
     }]
 }
 
-pub fn many_tenants(stage: &mut Stage) -> Vec<Finding> {
-    let tables = stage.size(1000);
-    many_tables(stage, tables, "tenants", r#"{"t_*": "app:cache:{@table}:{id}"}"#)
-}
-
-pub fn many_rules(stage: &mut Stage) -> Vec<Finding> {
-    let tables = stage.size(2000);
-    let rules: Vec<_> = (1..=tables).map(|n| format!(r#""t_{n}": "app:cache:t_{n}:{{id}}""#)).collect();
-    many_tables(stage, tables, "rules that share a prefix", &format!("{{{}}}", rules.join(",")))
-}
-
-/// One statement drops all the tables, so that one sweep looks for the keys of each.
-fn many_tables(stage: &mut Stage, tables: u64, what: &str, rules: &str) -> Vec<Finding> {
-    const CPU_SECONDS: f64 = 2.0;
-    const MEGABYTES: u64 = 64;
-    let names: Vec<_> = (1..=tables).map(|n| format!("t_{n}")).collect();
-    let setup: String = names.iter().map(|name| format!("CREATE TABLE {name} (id INT PRIMARY KEY);")).collect();
-    let (mysql, cache, each) = (stage.emptied(&setup), Redis::default(), stage.size(100_000) / tables);
-    let keys: Vec<_> = names.iter().flat_map(|name| numbered(&format!("app:cache:{name}"), each)).collect();
-    stock(&cache, &keys);
-    let others = stocked(&cache, "app:cache:session", each);
-    let trial = Trial::start(Daemon::with_defaults(&mysql, &cache, rules).set("SWEEP_RATE", UNLIMITED));
-    let before = trial.daemon.cpu_seconds();
-    mysql.sql(&format!("DROP TABLE {}", names.join(", ")));
-    let seconds = trial.seconds_behind();
-    let tally = trial.tally(&keys, &others);
-    let (cpu, peak) = (trial.daemon.cpu_seconds() - before, trial.daemon.peak_megabytes());
-    vec![Finding {
-        work: format!("a sweep under many {what}"),
-        size: format!("{}, {}", counted(keys.len() as u64, "keys"), counted(tables, "tables")),
-        measured: format!("{cpu:.2} CPU s, {peak} MB, first pass in {seconds:.1} s; {tally}"),
-        target: format!("under {CPU_SECONDS} CPU s and {MEGABYTES} MB"),
-        is_met: tally.is_right() && cpu < CPU_SECONDS && peak < MEGABYTES,
-    }]
-}
-
 pub fn small_beside_large(stage: &mut Stage) -> Vec<Finding> {
     let (mysql, cache) = (stage.emptied(&format!("{ITEMS} CREATE TABLE tiny (id INT PRIMARY KEY)")), Redis::default());
     let count = stage.size(1_000_000);
     stocked(&cache, "item", count);
+    stocked(&cache, "session", count);
     let plain = plain_scan(&cache);
     let _trial =
         Trial::start(Daemon::with_defaults(&mysql, &cache, &format!(r#"{{{ITEMS_RULE}, "tiny": "tiny:{{id}}"}}"#)));
     let mut stopwatch = Stopwatch::new(&mysql, &cache);
     mysql.sql("TRUNCATE items");
-    shrunk_to(&cache, count * 99 / 100);
+    shrunk_to(&cache, 2 * count - count / 100);
     // Enough keys that the last is near the end of any scan.
     let (returned, gone) = stopwatch.time("TRUNCATE tiny", &numbered("tiny", 20));
     let seconds = (gone - returned) / 1000.0;
     vec![Finding {
         work: "a TRUNCATE of a tiny table while a large sweep runs".into(),
-        size: counted(count, "keys in the large one"),
+        size: format!("{} among {}", counted(count, "swept"), counted(2 * count, "keys")),
         measured: format!("stale for {seconds:.2} s, a plain SCAN {plain:.2} s"),
         target: format!("one sweep's scan: within {TIMES_A_PLAIN_SCAN} times the plain SCAN"),
         is_met: seconds <= TIMES_A_PLAIN_SCAN * plain,
