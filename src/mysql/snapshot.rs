@@ -34,8 +34,9 @@ impl Snapshot {
     /// A table that has been read stays locked against DDL, and DDL that waits holds up everyone behind it. This
     /// unlocks the tables, and returns whether it could. If not, the snapshot must end within a moment.
     pub async fn unlock_tables(&mut self) -> Result<bool> {
+        // MariaDB keeps the locks past a savepoint. It is told to end the snapshot if a frozen daemon does not.
         if self.mysql.server.mariadb {
-            self.mysql.run("SET SESSION idle_readonly_transaction_timeout = 1").await?;
+            self.mysql.run("SET SESSION wait_timeout = 1").await?;
             return Ok(false);
         }
         self.mysql.run("ROLLBACK TO SAVEPOINT unused").await?;
@@ -44,8 +45,7 @@ impl Snapshot {
 
     /// Gives back the connection, for the next snapshot.
     pub async fn end(mut self) -> Result<Connection> {
-        let reset = if self.mysql.server.mariadb { "; SET SESSION idle_readonly_transaction_timeout = 0" } else { "" };
-        self.mysql.run(&format!("ROLLBACK{reset}")).await?;
+        self.mysql.run(&format!("ROLLBACK; SET SESSION wait_timeout = {}", LONGEST_LIFE.as_secs())).await?;
         Ok(self.mysql)
     }
 }

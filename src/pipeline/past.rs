@@ -29,7 +29,7 @@ const MOST_JOINED: usize = 2000;
 const MOST_HISTORY: usize = 400_000;
 const REST_AFTER_OVERFLOW: Duration = Duration::from_secs(1);
 const LONGEST_BATCH: Duration = Duration::from_secs(5);
-/// How long a batch with DDL waits for the snapshot that the next batch will need.
+/// How long an answer waits for a new snapshot, after DDL or a change that has left a gap in the history.
 const LONGEST_RENEWAL: Duration = Duration::from_millis(500);
 const REST_AFTER_FAILED_LOOKUP: Duration = Duration::from_secs(10);
 /// Values that one query asks for.
@@ -148,13 +148,21 @@ impl Task {
                     batch.changes.append(more.changes);
                 }
             }
-            let (rows, has_ddl) = (batch.changes.len(), batch.changes.has_ddl);
+            let rows = batch.changes.len();
             let answer = self.take(batch).await;
             self.shared.queued_rows.update(|queued| queued.saturating_sub(rows));
-            if has_ddl && next.is_none() && batches.is_empty() {
-                self.await_new_snapshot(&batches).await;
-            }
-            if let Some(answer) = answer {
+            if let Some((answer, is_exact)) = answer {
+                // So that a change which follows a `/sync` is exact again.
+                let deadline = Instant::now() + LONGEST_RENEWAL;
+                while !is_exact
+                    && !self.snapshots.is_sound(&self.history)
+                    && self.snapshots.may_open()
+                    && Instant::now() < deadline
+                {
+                    next = next.or_else(|| batches.try_recv().ok());
+                    self.renew(next.as_ref(), true);
+                    let _ = timeout(CHECK_EVERY / 10, self.snapshots.changed()).await;
+                }
                 let _ = self.answers.send(answer);
             }
             // In a backlog the queue never runs dry.
@@ -177,15 +185,17 @@ impl Task {
         }
     }
 
-    async fn take(&mut self, Batch { number, start, mut changes }: Batch) -> Option<Answer> {
+    /// Also returns whether the batch was free of DDL, and had its exact keys.
+    async fn take(&mut self, Batch { number, start, mut changes }: Batch) -> Option<(Answer, bool)> {
         let is_answered = is_answered(&changes);
         self.history.begin(&changes);
         if changes.has_statement {
             self.lookup_tables.clear();
         }
         self.asked_until = None;
-        let mut works =
-            self.replay(&start, &mut changes).await.unwrap_or_else(|| vec![std::mem::take(&mut changes.fallback)]);
+        let replayed = self.replay(&start, &mut changes).await;
+        let is_exact = replayed.is_some() && !changes.has_ddl;
+        let mut works = replayed.unwrap_or_else(|| vec![std::mem::take(&mut changes.fallback)]);
         for work in &mut works {
             changes.take_old_lookups(work);
         }
@@ -194,7 +204,7 @@ impl Task {
             self.history.lose_all();
             self.snapshots.end_all(REST_AFTER_OVERFLOW);
         }
-        is_answered.then(|| Answer { number, works, asked_until: self.asked_until.take() })
+        is_answered.then(|| (Answer { number, works, asked_until: self.asked_until.take() }, is_exact))
     }
 
     /// The exact work for the batch's rows, if it can be had.
@@ -308,21 +318,6 @@ impl Task {
         tracing::debug!("{error}; the past cannot be asked, so sweeps take its place");
         self.snapshots.discard_oldest();
         false
-    }
-
-    /// So that a change which follows DDL and a `/sync` is exact again.
-    async fn await_new_snapshot(&mut self, batches: &UnboundedReceiver<Batch>) {
-        let wanted = self.history.now();
-        let renewal = async {
-            while !self.snapshots.has_one_since(wanted) && batches.is_empty() {
-                self.renew(None, true);
-                if !self.snapshots.is_opening() {
-                    break;
-                }
-                self.snapshots.changed().await;
-            }
-        };
-        let _ = timeout(LONGEST_RENEWAL, renewal).await;
     }
 }
 

@@ -20,6 +20,7 @@ const MOST_OPEN: usize = 3;
 const SPACING: Duration = Duration::from_secs(5);
 /// A reader that is caught up gets a new one this often, so that the history stays short.
 const RENEW_WHEN_CHANGED: Duration = Duration::from_millis(250);
+const RENEW_WHEN_URGENT: Duration = Duration::from_millis(20);
 const RENEW_WHEN_IDLE: Duration = Duration::from_secs(2);
 /// The longest that a snapshot may keep DDL waiting.
 const LONGEST_LOCK: Duration = Duration::from_millis(500);
@@ -79,7 +80,11 @@ impl Snapshots {
         }
     }
 
-    pub fn is_opening(&self) -> bool {
+    pub fn may_open(&self) -> bool {
+        self.open.len() < MOST_OPEN && self.not_before <= Instant::now() && self.shared.progress.borrow().is_some()
+    }
+
+    fn is_opening(&self) -> bool {
         !self.opening.is_empty()
     }
 
@@ -105,8 +110,9 @@ impl Snapshots {
         self.open.front_mut().filter(|held| is_older(held))
     }
 
-    pub fn has_one_since(&self, moment: Moment) -> bool {
-        self.open.back().is_some_and(|newest| newest.since >= moment)
+    /// Whether the newest is of use for every table.
+    pub fn is_sound(&self, history: &History) -> bool {
+        self.open.back().is_some_and(|newest| history.has_lost_nothing(newest.since))
     }
 
     /// To be called after queries in the snapshot of [`Self::before`]. Returns the end of the log.
@@ -138,23 +144,22 @@ impl Snapshots {
         self.not_before = self.not_before.max(Instant::now() + rest);
     }
 
-    /// Begins a new snapshot if one is due. With `is_urgent`, one is.
+    /// Begins a new snapshot if one is due. It `is_urgent` if the newest is of no use for some table.
     pub fn renew(&mut self, next_change: &Point, history: &mut History, is_urgent: bool) {
         self.before(next_change, history);
         self.shared.has_snapshot.set(!self.open.is_empty());
         let Some(Progress { commits, .. }) = self.shared.progress.borrow().clone() else { return };
         let is_due = |newest: &Held| {
             let wait = match () {
+                _ if is_urgent => RENEW_WHEN_URGENT,
                 _ if !next_change.reaches(&newest.snapshot.before) => SPACING,
-                _ if is_urgent => Duration::ZERO,
                 _ if newest.locked_at.is_some() => CHECK_EVERY,
                 _ if history.now() > newest.since => RENEW_WHEN_CHANGED,
                 _ => RENEW_WHEN_IDLE,
             };
             newest.opened_at.elapsed() >= wait
         };
-        let may_open = !self.is_opening() && self.open.len() < MOST_OPEN && self.not_before <= Instant::now();
-        if may_open && self.open.back().is_none_or(is_due) {
+        if !self.is_opening() && self.may_open() && self.open.back().is_none_or(is_due) {
             if self.open.is_empty() {
                 history.forget_before(history.now());
             }

@@ -177,4 +177,27 @@ mod tests {
         assert!(Query::parse("DELETE FROM t").unwrap_err().contains("SELECT"));
         assert!(Query::parse("SELECT ?").unwrap_err().contains(":column"));
     }
+
+    #[test]
+    fn only_a_plain_equality_takes_a_list() {
+        let list = |sql: &str| Query::parse(sql).unwrap().for_list(2);
+        let expected = "SELECT a, t.b FROM t JOIN u ON (x OR y) WHERE c AND t.b IN (?,?) AND d";
+        assert_eq!(
+            list("SELECT a FROM t JOIN u ON (x OR y) WHERE c AND t.b = :b AND d;").unwrap().replace("  ", " "),
+            expected
+        );
+        for sql in [
+            "SELECT MAX(a) FROM t WHERE b = :b",
+            "SELECT a FROM t WHERE b = :b LIMIT 1",
+            "SELECT a FROM t WHERE c OR d AND b = :b",
+            "SELECT a FROM t WHERE b = :b + 1",
+            "SELECT a FROM t WHERE NOT b = :b",
+            "SELECT a FROM t WHERE a BETWEEN 1 AND b = :b",
+            "SELECT a FROM t WHERE a NOT IN (SELECT a FROM u WHERE b = :b)",
+            "SELECT a FROM t LEFT JOIN u ON c AND b = :b",
+            "SELECT a FROM t WHERE b = :b AND c = :c",
+        ] {
+            assert_eq!(list(sql), None, "{sql}");
+        }
+    }
 }

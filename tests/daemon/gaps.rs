@@ -169,11 +169,11 @@ fn the_case_of_table_names_is_the_servers_affair(flavour: Flavour) {
 }
 on_flavours!(the_case_of_table_names_is_the_servers_affair: mysql57, mariadb);
 
-fn cascades_are_swept_only_where_the_server_hides_them(flavour: Flavour) {
+fn the_past_is_asked_only_where_the_server_hides_cascades(flavour: Flavour) {
     let orders = "CREATE TABLE orders (id INT PRIMARY KEY, user_id INT,
                       FOREIGN KEY (user_id) REFERENCES users (id) ON DELETE CASCADE);
                   INSERT INTO orders VALUES (10, 1), (20, 2)";
-    for (options, sweeps) in [(&[][..], false), (&["--innodb-native-foreign-keys=ON"], true)] {
+    for (options, asks) in [(&[][..], false), (&["--innodb-native-foreign-keys=ON"], true)] {
         let (mysql, cache) = (users::private(flavour, options), Redis::default());
         mysql.sql(orders);
         let daemon = Daemon::new(&mysql, &cache, r#"{"orders": "order:{id}"}"#).delay("50ms").started();
@@ -182,10 +182,10 @@ fn cascades_are_swept_only_where_the_server_hides_them(flavour: Flavour) {
         cache.gone(["order:10"]);
         daemon.settle();
         cache.kept(["order:20"]);
-        assert_eq!(daemon.metric("unstale_sweeps_total") > 0.0, sweeps);
+        assert_eq!(daemon.metric(r#"unstale_queries_total{kind="past"}"#) > 0.0, asks);
     }
 }
-on_flavours!(cascades_are_swept_only_where_the_server_hides_them: mysql96);
+on_flavours!(the_past_is_asked_only_where_the_server_hides_cascades: mysql96);
 
 #[test]
 fn accepted_rules_restart_though_the_server_now_logs_statements() {

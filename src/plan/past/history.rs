@@ -122,6 +122,10 @@ impl History {
         self.all_lost_at < since && self.lost_at.get(name).is_none_or(|at| *at < since)
     }
 
+    pub fn has_lost_nothing(&self, since: Moment) -> bool {
+        self.lost_at.values().chain([&self.all_lost_at, &self.unsure_at]).all(|at| *at < since)
+    }
+
     pub(super) fn note_unsure(&mut self) {
         self.unsure_at = self.tick();
     }

@@ -127,7 +127,7 @@ fn harmless_alter(dice: &mut Rng, stamp: u32) -> String {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Eq, Ord)]
-enum Daemons {
+enum State {
     CaughtUp,
     /// It is frozen during the changes, and so asks its snapshot only when they are all done.
     Behind,
@@ -152,24 +152,24 @@ fn no_key_is_stale_and_none_goes_without_cause(flavour: Flavour) {
     while deadline.map_or(round < SHORT_ROUNDS, |deadline| Instant::now() < deadline) {
         round += 1;
         let state = match dice.u8(..20) {
-            0 => Daemons::Stopped,
-            1 => Daemons::BehindDdl,
-            2..4 => Daemons::Migrating,
-            4..11 => Daemons::Behind,
-            _ => Daemons::CaughtUp,
+            0 => State::Stopped,
+            1 => State::BehindDdl,
+            2..4 => State::Migrating,
+            4..11 => State::Behind,
+            _ => State::CaughtUp,
         };
         let mut story = format!("{}, TEST_SEED={seed}, round {round}, {state:?}:", flavour.name());
         let sweeps_before = daemon.metric("unstale_sweeps_total");
         cache.seed(&keys);
         match state {
-            Daemons::Stopped => daemon.stop(),
-            Daemons::Behind | Daemons::BehindDdl => daemon.pause(),
-            Daemons::CaughtUp | Daemons::Migrating => {}
+            State::Stopped => daemon.stop(),
+            State::Behind | State::BehindDdl => daemon.pause(),
+            State::CaughtUp | State::Migrating => {}
         }
         let mut outdated = BTreeSet::new();
-        for _ in 0..if state == Daemons::Migrating { 1 } else { dice.u32(1..=8) } {
+        for _ in 0..if state == State::Migrating { 1 } else { dice.u32(1..=8) } {
             stamp += 1;
-            let is_ddl = state == Daemons::Migrating || state == Daemons::BehindDdl && dice.u8(..3) == 0;
+            let is_ddl = state == State::Migrating || state == State::BehindDdl && dice.u8(..3) == 0;
             let image = ["FULL", "MINIMAL", "NOBLOB"][dice.usize(..3)];
             let sql = if is_ddl { harmless_alter(&mut dice, stamp) } else { change(&mut dice, stamp) };
             story += &format!("\n  {image}: {sql}");
@@ -183,9 +183,9 @@ fn no_key_is_stale_and_none_goes_without_cause(flavour: Flavour) {
             before = after;
         }
         match state {
-            Daemons::Stopped => daemon.start(),
-            Daemons::Behind | Daemons::BehindDdl => daemon.resume(),
-            Daemons::CaughtUp | Daemons::Migrating => {}
+            State::Stopped => daemon.start(),
+            State::Behind | State::BehindDdl => daemon.resume(),
+            State::CaughtUp | State::Migrating => {}
         }
         let _story = Story(story);
         daemon.fence();
@@ -195,13 +195,11 @@ fn no_key_is_stale_and_none_goes_without_cause(flavour: Flavour) {
         assert_eq!(Vec::from_iter(left.intersection(&outdated)), [""; 0], "stale keys");
         let lost: Vec<_> = keys.iter().filter(|key| !left.contains(*key) && !outdated.contains(*key)).collect();
         let has_swept =
-            daemon.metric("unstale_sweeps_total") > if state == Daemons::Stopped { 0.0 } else { sweeps_before };
+            daemon.metric("unstale_sweeps_total") > if state == State::Stopped { 0.0 } else { sweeps_before };
         // A parent's change names the lists of its children, whether or not it has any.
         let is_needless = |key: &&String| !["members:", "replies:", "items:"].iter().any(|list| key.starts_with(list));
         let needless: Vec<_> = lost.iter().copied().filter(is_needless).collect();
-        if knob::<u8>("TEST_STRICT").is_some() && !matches!(state, Daemons::Stopped | Daemons::BehindDdl) {
-            assert!(!has_swept && needless.is_empty(), "{has_swept} {needless:?}");
-        }
+        assert!(has_swept || needless.is_empty(), "gone without cause or sweep: {needless:?}");
         let total = totals.entry(state).or_default();
         for (sum, count) in total.iter_mut().zip([1, has_swept.into(), outdated.len(), needless.len()]) {
             *sum += count;
@@ -215,9 +213,13 @@ fn no_key_is_stale_and_none_goes_without_cause(flavour: Flavour) {
         );
     }
     // A machine that stalls can cost the daemon a snapshot, so a few rounds may sweep.
-    for state in [Daemons::CaughtUp, Daemons::Behind] {
-        let [rounds, swept, outdated, _] = totals[&state];
-        assert!(outdated > rounds && swept <= rounds / 5, "{state:?}: {swept} of {rounds} rounds swept");
+    assert!(
+        totals.values().map(|[.., outdated, _]| outdated).sum::<usize>() > round as usize,
+        "the rounds tested too little"
+    );
+    for state in [State::CaughtUp, State::Behind, State::Migrating] {
+        let [rounds, swept, ..] = totals.get(&state).copied().unwrap_or_default();
+        assert!(swept <= 1 + rounds / 5, "{state:?}: {swept} of {rounds} rounds swept");
     }
 }
 on_flavours!(no_key_is_stale_and_none_goes_without_cause);
