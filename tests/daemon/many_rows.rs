@@ -101,7 +101,8 @@ fn overflowing(mysql: &Database, cache: &Redis) -> (Daemon, Vec<String>) {
 fn a_late_delete_that_does_not_fit_in_memory_is_read_from_the_log_again(flavour: Flavour) {
     let (mysql, cache) = (MySql::shared(flavour, "CREATE TABLE t (id INT PRIMARY KEY)"), Redis::default());
     let (daemon, keys) = overflowing(&mysql, &cache);
-    assert!(daemon.metric("unstale_second_deletes_pending") < 25_000.0);
+    let status: serde_json::Value = serde_json::from_str(&daemon.get("/status").1).unwrap();
+    assert!(status["pending_keys"].as_u64().unwrap() < 25_000, "all keys are still in memory");
     mysql.sql("FLUSH BINARY LOGS");
     cache.gone(&keys[1..]);
     daemon.shows("unstale_pending_bytes", |pending| pending == 0.0);
