@@ -4,7 +4,7 @@
 //! passed that end, they are caught up to the moment of asking. No clock but our own is involved.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::model::{LogEnd, Point};
 
@@ -66,8 +66,9 @@ impl CatchUp {
         self.until
     }
 
-    /// When a commit was first seen that has not had its delete.
-    pub fn behind_since(&self) -> Option<Instant> {
-        self.ahead.front().map(|end| end.first_asked)
+    /// How long the oldest commit has waited for its delete. One from before the start was made at `backlog_since`.
+    pub fn lag(&self, backlog_since: Option<Instant>, now: Instant) -> Duration {
+        let Some(oldest) = self.ahead.front() else { return Duration::ZERO };
+        now - backlog_since.map_or(oldest.first_asked, |since| since.min(oldest.first_asked))
     }
 }

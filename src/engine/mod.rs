@@ -6,6 +6,7 @@
 mod bloom_upkeep;
 mod catch_up;
 mod checkpointer;
+mod health;
 mod job_queue;
 mod ledger;
 mod log_end;

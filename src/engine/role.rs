@@ -5,26 +5,23 @@ use std::time::{Duration, Instant};
 
 use super::catch_up::CatchUp;
 use super::checkpointer::{Checkpointer, RENEW_EVERY, SAVE_EVERY};
+use super::health::Health;
 use super::log_end::LogEndTracker;
 use super::outbox::Repeating;
 use super::session::Session;
-use super::standby::Standby;
+use super::standby::{LeaseLosses, Standby};
 use super::{Action, Config, Input, Outbox, Resume, Started, Status};
 use crate::error::{Error, Result};
-use crate::model::{Checkpoint, Claim, LEASE_LIFETIME, LeaseNote, LogEnd, Point, Saved, Topology};
+use crate::model::{Checkpoint, Claim, LeaseNote, LogEnd, Point, Saved, Topology};
 use crate::plan::Reason;
 use crate::retry::{Backoff, TIMEOUT};
 use crate::rules::KeyShapes;
 
-/// An overlap only repeats deletes, so a standby can be eager.
-const TAKE_OVER_AFTER: Duration = Duration::from_millis(250);
-const REMEMBER_LOSSES_FOR: Duration = Duration::from_secs(60);
 const REVIEW_EVERY: Duration = Duration::from_secs(1);
 /// A daemon that cannot read the binlog for this long lets a standby try. A restart of MySQL is shorter.
 const HAND_OVER_AFTER: Duration = Duration::from_secs(15);
 /// From a signal to the end, whatever the servers do.
 const LONGEST_STOP: Duration = Duration::from_secs(8);
-const WARN_OF_UNSAVED_EVERY: Duration = Duration::from_secs(30);
 
 const NAMES_COLLIDE: &str = "the names collide: the active daemon of this name reads another MySQL server. Unless a \
     failover is under way, give each server's daemons an UNSTALE_NAME of their own";
@@ -48,6 +45,17 @@ enum Role {
         next: AfterDisconnect,
     },
     Stopped,
+}
+
+impl Role {
+    fn session(&self) -> Option<&Session> {
+        if let Self::Active { session, .. } = self { Some(session) } else { None }
+    }
+
+    /// Everything before it has had its first delete, from this daemon or from the one that it stands by for.
+    fn progress(&self) -> Option<&Point> {
+        if let Self::Standby(standby) = self { standby.progress() } else { self.session()?.progress() }
+    }
 }
 
 enum AfterDisconnect {
@@ -81,8 +89,7 @@ pub struct Engine {
     name: String,
     backoff: Backoff,
     stop_asked_at: Option<Instant>,
-    /// The last few times that another daemon took the lease from this one.
-    lease_lost_at: Vec<Instant>,
+    lease_losses: LeaseLosses,
 
     log_end: LogEndTracker,
     first_deletes: CatchUp,
@@ -98,15 +105,7 @@ pub struct Engine {
     /// From the last session, for when Redis loses them.
     past_shapes: Option<KeyShapes>,
 
-    /// It stays set while a standby reconnects.
-    is_standby: bool,
-    redis_failure: Option<String>,
-    /// Why the last start failed on MySQL's side.
-    start_failure: Option<String>,
-    /// Whether a checkpoint is known to be stored. For a standby, by the active daemon.
-    has_checkpoint: bool,
-    saved_at: Instant,
-    warned_of_unsaved_at: Option<Instant>,
+    health: Health,
 }
 
 impl Engine {
@@ -118,7 +117,7 @@ impl Engine {
             connection: CacheState::new(false, now),
             backoff: Backoff::default(),
             stop_asked_at: None,
-            lease_lost_at: Vec::new(),
+            lease_losses: LeaseLosses::default(),
             log_end: LogEndTracker::new(now),
             first_deletes: CatchUp::default(),
             sync: None,
@@ -126,12 +125,7 @@ impl Engine {
             has_run: false,
             has_streamed: false,
             past_shapes: None,
-            is_standby: false,
-            redis_failure: Some("Redis has not answered yet".into()),
-            start_failure: None,
-            has_checkpoint: false,
-            saved_at: now,
-            warned_of_unsaved_at: None,
+            health: Health::new(now),
         }
     }
 
@@ -176,7 +170,7 @@ impl Engine {
             (Input::Failed(error), _) => self.fail(error, out),
             (Input::Connected { is_cluster }, _) => {
                 self.connection = CacheState::new(is_cluster, now);
-                self.redis_failure = None;
+                self.health.redis_failure = None;
                 out.push(self.claim_without_progress(now));
             }
             (Input::Claimed(claim), _) => self.claimed(claim, out),
@@ -233,7 +227,7 @@ impl Engine {
             Role::Standby(standby) => self.log_end.latest().and_then(|latest| standby.progress_checked_at(latest)),
             _ => None,
         };
-        if let (Some(progress), Some(checked_at)) = (progress(&self.role), checked_at)
+        if let (Some(progress), Some(checked_at)) = (self.role.progress(), checked_at)
             && let Some(until) = self.first_deletes.advance(progress, checked_at)
         {
             out.push(Action::CaughtUp(until));
@@ -286,7 +280,7 @@ impl Engine {
         } else if has_standby && session.stream_failed_at().is_some_and(|at| out.is_due_else_wake(at + HAND_OVER_AFTER))
         {
             tracing::warn!("the binlog cannot be read from here, so a standby gets its turn");
-            self.start_failure = session.stream_failure();
+            self.health.start_failure = session.stream_failure();
             // Long enough for the standby to call.
             self.disconnect(true, AfterDisconnect::ConnectAt(now + SAVE_EVERY), out);
         }
@@ -294,10 +288,7 @@ impl Engine {
 
     fn review_connection(&mut self, out: &mut Outbox) {
         if self.connection.review.take_turn(out) {
-            let refused = match &self.role {
-                Role::Active { session, .. } => session.owed().refused_commands(),
-                _ => Vec::new(),
-            };
+            let refused = self.role.session().map_or(Vec::new(), |session| session.owed().refused_commands());
             out.push(Action::ReviewCache { refused });
         }
         if self.name != self.config.name && self.connection.name_check.take_turn(out) {
@@ -322,13 +313,6 @@ impl Engine {
         Action::ClaimLease { note, overdue: None }
     }
 
-    /// How long a standby lets the lease go unrenewed. It doubles for a while each time that this daemon loses the lease,
-    /// so that two daemons on a slow host do not keep taking it from each other.
-    fn take_over_after(&self, now: Instant) -> Duration {
-        let recent = self.lease_lost_at.iter().filter(|at| now < **at + REMEMBER_LOSSES_FOR).count();
-        LEASE_LIFETIME.min(TAKE_OVER_AFTER * (1 << recent))
-    }
-
     fn claimed(&mut self, claim: Claim, out: &mut Outbox) {
         let now = out.now;
         match (claim, &mut self.role) {
@@ -340,13 +324,12 @@ impl Engine {
                 if matches!(role, Role::Standby(_)) {
                     tracing::info!("taking over");
                 }
-                self.is_standby = false;
+                self.health.is_standby = false;
                 self.role = Role::Starting { lease: Repeating::new(RENEW_EVERY, now + RENEW_EVERY) };
                 out.push(Action::LoadCheckpoint);
             }
             (Claim::Taken { .. }, Role::Starting { .. } | Role::Active { .. }) => {
-                self.lease_lost_at.insert(0, now);
-                self.lease_lost_at.truncate(4);
+                self.lease_losses.add(now);
                 self.disconnect(false, AfterDisconnect::ConnectAt(now), out);
             }
             (Claim::Taken { server, renewal }, Role::Standby(_)) => self.stand_by(server.as_deref(), renewal, out),
@@ -354,9 +337,9 @@ impl Engine {
                 tracing::info!("another daemon holds the lease; standing by");
                 self.role = Role::Standby(Standby::new(now).into());
                 out.push(Action::FollowSchema);
-                self.is_standby = true;
-                self.has_checkpoint = false;
-                self.start_failure = None;
+                self.health.is_standby = true;
+                self.health.has_checkpoint = false;
+                self.health.start_failure = None;
                 // The active daemon sweeps for those.
                 self.has_missed_changes = false;
                 self.stand_by(server.as_deref(), renewal, out);
@@ -366,7 +349,7 @@ impl Engine {
 
     /// `theirs` is the MySQL server that the lease's holder reads.
     fn stand_by(&mut self, theirs: Option<&str>, renewal: String, out: &mut Outbox) {
-        let take_over_after = self.take_over_after(out.now);
+        let take_over_after = self.lease_losses.take_over_after(out.now);
         let Role::Standby(standby) = &mut self.role else { return };
         let is_compared = standby.compare_servers(&self.config.name, self.log_end.instance(out.now), theirs, out.now);
         standby.note_renewal(renewal, take_over_after, out.now);
@@ -374,7 +357,7 @@ impl Engine {
             Some(other) if standby.has_collided_for_good(out.now) => self.run_beside(other, out),
             // If it has run under that name before, the collision is no failover.
             Some(other) if other != self.name => standby.find_checkpoint(&other, out),
-            _ if is_compared && !self.has_checkpoint => standby.find_checkpoint(&self.name, out),
+            _ if is_compared && !self.health.has_checkpoint => standby.find_checkpoint(&self.name, out),
             _ => {}
         }
     }
@@ -386,7 +369,7 @@ impl Engine {
             return;
         }
         if name == self.name {
-            self.has_checkpoint = true;
+            self.health.has_checkpoint = true;
             self.has_run = true;
         } else if standby.other_name() == Some(&name) {
             self.run_beside(name, out);
@@ -421,7 +404,7 @@ impl Engine {
         if self.has_run {
             resume.owed.append(&mut resume.new);
         }
-        self.has_checkpoint = resume.new.is_empty() && resume.from.is_some();
+        self.health.has_checkpoint = resume.new.is_empty() && resume.from.is_some();
         out.push(Action::StartReader(resume.into()));
     }
 
@@ -440,23 +423,14 @@ impl Engine {
         self.role = Role::Active { session, checkpointer: Checkpointer::new(lease, out.now) };
         self.has_run = true;
         self.has_streamed = true;
-        self.start_failure = None;
+        self.health.start_failure = None;
     }
 
     fn saved(&mut self, saved: Saved, out: &mut Outbox) {
         let now = out.now;
         match saved {
-            Saved::Everywhere => {
-                self.has_checkpoint = true;
-                self.saved_at = now;
-            }
-            Saved::NotTaken => {
-                let is_lasting = now > self.saved_at + 3 * SAVE_EVERY;
-                if is_lasting && self.warned_of_unsaved_at.is_none_or(|at| now > at + WARN_OF_UNSAVED_EVERY) {
-                    self.warned_of_unsaved_at = Some(now);
-                    tracing::warn!("Redis does not take the checkpoint. Deletes go on, and a restart will replay more");
-                }
-            }
+            Saved::Everywhere => self.health.note_saved(now),
+            Saved::NotTaken => self.health.note_unsaved(now),
             Saved::Conflict => {
                 tracing::warn!("Redis holds another checkpoint than the one last written; going on from that one");
                 let retry_at = now + self.backoff.next_pause();
@@ -473,9 +447,9 @@ impl Engine {
         }
         // Until Redis has been reached, even a fault in the settings is on its side.
         if matches!(error, Error::Redis(_)) || matches!(self.role, Role::Connecting) {
-            self.redis_failure = Some(error.to_string());
+            self.health.redis_failure = Some(error.to_string());
         } else {
-            self.start_failure = Some(error.to_string());
+            self.health.start_failure = Some(error.to_string());
         }
         if out.now > self.connection.began + TIMEOUT {
             self.backoff.reset();
@@ -516,40 +490,22 @@ impl Engine {
     }
 
     pub fn status(&self, now: Instant) -> Status {
-        let session = match &self.role {
-            Role::Active { session, .. } => Some(session),
-            _ => None,
+        let session = self.role.session();
+        let obstacle = match &self.role {
+            Role::Standby(standby) => standby.other_name().map(|_| NAMES_COLLIDE),
+            Role::Active { .. } => None,
+            _ => Some("it is not reading the binlog yet"),
         };
-        let down_shard = session.and_then(|session| session.down_shard());
-        let redis_failure = self.redis_failure.clone().or(down_shard.map(|it| format!("Redis: a shard is down: {it}")));
-        let stream_failure = session.map_or(self.start_failure.clone(), |session| session.stream_failure());
-        let mysql_failure = stream_failure.or(self.log_end.failure.clone());
         let mut status = Status {
-            version: env!("CARGO_PKG_VERSION").into(),
             name: self.config.name.clone(),
-            role: if self.is_standby { "standby" } else { "active" }.into(),
-            mysql_up: mysql_failure.is_none(),
-            redis_up: redis_failure.is_none(),
-            position: progress(&self.role).map(ToString::to_string),
+            position: self.role.progress().map(ToString::to_string),
             rules: self.config.rules.len(),
             hung_task: self.hung_task(now),
-            ..Status::default()
+            ..self.health.status(session, self.log_end.failure.clone(), obstacle, now)
         };
-        status.reason = match &self.role {
-            _ if redis_failure.is_some() => redis_failure,
-            _ if mysql_failure.is_some() && !self.is_standby => mysql_failure,
-            Role::Standby(standby) if standby.other_name().is_some() => Some(NAMES_COLLIDE.into()),
-            Role::Standby(_) | Role::Active { .. } if self.has_checkpoint => None,
-            Role::Standby(_) | Role::Active { .. } => Some("no checkpoint is stored yet".into()),
-            _ => Some("it is not reading the binlog yet".into()),
-        };
-        status.ready = status.reason.is_none();
-        if !self.is_standby {
-            let backlog_since = session.and_then(|session| session.backlog_since());
-            let behind_since = self.first_deletes.behind_since().map(|since| since.min(backlog_since.unwrap_or(since)));
-            let behind = behind_since.map_or(Duration::ZERO, |since| now - since);
+        if !self.health.is_standby {
+            let behind = self.first_deletes.lag(session.and_then(Session::backlog_since), now);
             status.lag_seconds = behind.max(self.log_end.silence(now)).as_secs_f64();
-            status.checkpoint_age_seconds = (now - self.saved_at).as_secs_f64();
         }
         if let Some(session) = session {
             session.describe(&mut status, now);
@@ -565,14 +521,5 @@ impl Engine {
             Role::Active { session, .. } => session.hung_task(now),
             _ => None,
         }
-    }
-}
-
-/// Everything before it has had its first delete, from this daemon or from the one that it stands by for.
-fn progress(role: &Role) -> Option<&Point> {
-    match role {
-        Role::Active { session, .. } => session.progress(),
-        Role::Standby(standby) => standby.progress(),
-        _ => None,
     }
 }

@@ -18,6 +18,9 @@ const FAILOVER: Duration = Duration::from_secs(5);
 const COMPARISON_TIMEOUT: Duration = Duration::from_millis(1500);
 /// Within this time, the active daemon has noticed a gap in the log that we have, and said so in the lease.
 const NOTICE_TIME: Duration = Duration::from_secs(4);
+/// An overlap only repeats deletes, so a standby can be eager.
+const TAKE_OVER_AFTER: Duration = Duration::from_millis(250);
+const REMEMBER_LOSSES_FOR: Duration = Duration::from_secs(60);
 
 pub struct Standby {
     began: Instant,
@@ -174,5 +177,23 @@ impl Standby {
 
     pub fn has_hung(&self, now: Instant) -> bool {
         self.claim.has_hung(now)
+    }
+}
+
+/// The last few times that another daemon took the lease from this one.
+#[derive(Default)]
+pub struct LeaseLosses(Vec<Instant>);
+
+impl LeaseLosses {
+    pub fn add(&mut self, now: Instant) {
+        self.0.insert(0, now);
+        self.0.truncate(4);
+    }
+
+    /// How long a standby lets the lease go unrenewed. It doubles for a while with each loss, so that two daemons on a
+    /// slow host do not keep taking it from each other.
+    pub fn take_over_after(&self, now: Instant) -> Duration {
+        let recent = self.0.iter().filter(|at| now < **at + REMEMBER_LOSSES_FOR).count();
+        LEASE_LIFETIME.min(TAKE_OVER_AFTER * (1 << recent))
     }
 }

@@ -7,6 +7,8 @@ mod habits;
 mod history;
 mod key;
 mod limits;
+mod queue;
+mod saves;
 mod tracking;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -20,6 +22,8 @@ use habits::Habits;
 use history::History;
 use key::Watch;
 use limits::{Backlog, InspectionSize};
+use queue::InspectionQueue;
+use saves::Saves;
 use tracking::Tracking;
 
 /// Old values are read only ahead of a batch this small, so that its deletes do not wait.
@@ -35,9 +39,6 @@ const RETRY_UNREADABLE_AFTER: Duration = Duration::from_secs(60);
 /// What a watch takes beside its key, and what each further change of it takes.
 const WATCH_SIZE: usize = 380;
 const CHANGE_SIZE: usize = 56;
-
-/// Above the numbers of the saves that are loaded.
-const FIRST_SAVE: u64 = 1 << 32;
 
 type Key = Arc<WatchedKey>;
 
@@ -57,10 +58,7 @@ pub struct Watches {
     /// Rules whose keys Redis refuses to read, and when to try again.
     unreadable: BTreeMap<RuleId, Instant>,
 
-    /// What is to be inspected: at once, when there is time, and at a moment to come.
-    written: VecDeque<Key>,
-    due: VecDeque<Key>,
-    polls: BTreeSet<(Instant, Key)>,
+    queue: InspectionQueue,
     /// When each watch ends, in order. One that was extended is here more than once.
     ends: VecDeque<(Instant, Key)>,
     inspecting: Option<Sent>,
@@ -73,10 +71,7 @@ pub struct Watches {
     size: usize,
     backlog: Backlog,
 
-    /// Saves are numbered. Those since the last that Redis took are sent again.
-    next_save: u64,
-    last_stored: u64,
-    has_loaded: bool,
+    saves: Saves,
 }
 
 impl Watches {
@@ -89,9 +84,7 @@ impl Watches {
             habits: BTreeMap::new(),
             tracking: Tracking::new(out.now),
             unreadable: BTreeMap::new(),
-            written: VecDeque::new(),
-            due: VecDeque::new(),
-            polls: BTreeSet::new(),
+            queue: InspectionQueue::default(),
             ends: VecDeque::new(),
             inspecting: None,
             at_once: InspectionSize::default(),
@@ -100,9 +93,7 @@ impl Watches {
             memory: config.watch_memory,
             size: 0,
             backlog: Backlog::new(out.now),
-            next_save: FIRST_SAVE,
-            last_stored: FIRST_SAVE - 1,
-            has_loaded: false,
+            saves: Saves::new(),
         }
     }
 
@@ -117,7 +108,7 @@ impl Watches {
             Input::TrackingStarted => {
                 self.tracking.started();
                 // They may have been written just before.
-                for (_, key) in std::mem::take(&mut self.polls) {
+                for key in self.queue.take_polls() {
                     self.poll_now(key);
                 }
             }
@@ -131,7 +122,7 @@ impl Watches {
     }
 
     fn inherit(&mut self, saves: Vec<LoadedWatches>, now: Instant) {
-        self.has_loaded = true;
+        self.saves.has_loaded = true;
         if self.duration.is_zero() {
             return;
         }
@@ -273,7 +264,7 @@ impl Watches {
         watch.has_changed |= is_change;
         if extends && watch.until != until {
             watch.until = until;
-            watch.save = self.next_save;
+            watch.save = self.saves.next;
             self.size += CHANGE_SIZE;
             self.ends.push_back((until, key.clone()));
         }
@@ -325,9 +316,8 @@ impl Watches {
         let Some(watch) = self.watches.get_mut(&key) else { return };
         let Some(history) = &watch.history else { return };
         if watch.is_written || watch.until <= now {
-            if !std::mem::replace(&mut watch.is_queued, true) {
-                if watch.until <= now { self.due.push_back(key) } else { self.written.push_back(key) }
-            }
+            let is_written = watch.until > now;
+            self.queue.push(key, watch, is_written);
         } else if (!self.tracking.is_on() || watch.inspections >= MOST_INSPECTIONS)
             && !history.is_spent()
             && !watch.has_poll
@@ -335,7 +325,7 @@ impl Watches {
             let poll_at = now + FIRST_POLL.max(now - history.changed_at());
             if poll_at < watch.until {
                 watch.has_poll = true;
-                self.polls.insert((poll_at, key));
+                self.queue.poll_at(poll_at, key);
             }
         }
     }
@@ -349,9 +339,7 @@ impl Watches {
     fn poll_now(&mut self, key: Key) {
         let Some(watch) = self.watches.get_mut(&key) else { return };
         watch.has_poll = false;
-        if !std::mem::replace(&mut watch.is_queued, true) {
-            self.due.push_back(key);
-        }
+        self.queue.push(key, watch, false);
     }
 
     fn note_write(&mut self, key: Vec<u8>) {
@@ -364,9 +352,7 @@ impl Watches {
                 watch.inspections >= MOST_INSPECTIONS || watch.history.as_ref().is_some_and(History::is_spent);
             if watch.has_changed || !is_done_with {
                 watch.is_written = true;
-                if !std::mem::replace(&mut watch.is_queued, true) {
-                    self.written.push_back(key.clone());
-                }
+                self.queue.push(key.clone(), watch, true);
             }
         }
     }
@@ -379,10 +365,7 @@ impl Watches {
             self.poll_all(out.now);
         }
         self.end_watches(out);
-        while !is_backlog
-            && self.polls.first().is_some_and(|(at, _)| out.is_due_else_wake(*at))
-            && let Some((_, key)) = self.polls.pop_first()
-        {
+        while !is_backlog && let Some(key) = self.queue.next_poll(out) {
             self.poll_now(key);
         }
         if self.inspecting.is_none() {
@@ -395,7 +378,7 @@ impl Watches {
         let mut cut_short = 0;
         while let Some((until, key)) = self.ends.pop_front_if(|(until, _)| {
             // Those that wait for an inspection are mostly about to leave.
-            out.is_due_else_wake(*until) || self.size > self.memory + self.due.len() * WATCH_SIZE
+            out.is_due_else_wake(*until) || self.size > self.memory + self.queue.due() * WATCH_SIZE
         }) {
             self.size -= CHANGE_SIZE;
             let Some(watch) = self.watches.get_mut(&key).filter(|watch| watch.until == until) else { continue };
@@ -419,7 +402,7 @@ impl Watches {
         let mut inspections = Vec::new();
         let mut keys = Vec::new();
         while keys.len() < self.at_once.keys
-            && let Some(key) = self.written.pop_front().or_else(|| self.due.pop_front())
+            && let Some(key) = self.queue.pop()
         {
             let Some(watch) = self.watches.get_mut(&key) else { continue };
             watch.is_queued = false;
@@ -456,7 +439,7 @@ impl Watches {
                     watch.is_written = true;
                     self.carry_on(key, out.now);
                 }
-                Held::Unknown => drop(self.polls.insert((out.now + RETRY_UNANSWERED_AFTER, key))),
+                Held::Unknown => self.queue.poll_at(out.now + RETRY_UNANSWERED_AFTER, key),
                 _ if is_last => drop(self.remove(&key)),
                 _ => {
                     if let Some(history) = &mut watch.history {
@@ -470,20 +453,12 @@ impl Watches {
 
     /// What the checkpoint must be stored with, so that the next session goes on watching.
     pub fn begin_save(&mut self) -> SavedWatches {
-        let number = self.next_save;
-        self.next_save += 1;
-        let unsaved = self.watches.iter().filter(|(_, watch)| watch.save > self.last_stored);
-        let oldest = self.watches.values().map(|watch| watch.save).fold(number, u64::min);
-        SavedWatches {
-            number,
-            keys: unsaved.map(|(key, watch)| (watch.rule, key.clone())).collect(),
-            oldest_needed: if self.has_loaded { oldest } else { 0 },
-        }
+        self.saves.begin(&self.watches)
     }
 
     /// Redis has taken the last save.
     pub fn stored(&mut self) {
-        self.last_stored = self.next_save - 1;
+        self.saves.stored();
     }
 }
 
