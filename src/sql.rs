@@ -44,6 +44,8 @@ impl Dialect {
     const ANSI_QUOTES: u64 = 1 << 2;
     const NO_BACKSLASH_ESCAPES: u64 = 1 << 20;
     const STRICT: u64 = 0b11 << 21;
+    /// NO_ZERO_IN_DATE and NO_ZERO_DATE.
+    const NO_ZERO_DATES: u64 = 0b11 << 23;
     const PAD_CHAR_TO_FULL_LENGTH: u64 = 1 << 31;
 
     /// Whether a value that does not fit is an error, and not changed to fit.
@@ -53,6 +55,10 @@ impl Dialect {
 
     pub fn not_strict(self) -> Self {
         Self { sql_mode: self.sql_mode & !Self::STRICT, ..self }
+    }
+
+    pub fn zeroes_odd_dates(self) -> bool {
+        !self.is_strict() && self.sql_mode & Self::NO_ZERO_DATES != 0
     }
 
     pub fn pads_chars(self) -> bool {

@@ -109,8 +109,8 @@ impl<'a> Scan<'a> {
     }
 }
 
-/// Sizes the steps so that Redis works on each for about as long as a bare round trip takes. Another client that meets
-/// one then waits at most one more round trip, and the scan runs at half of Redis's own speed.
+/// Sizes the steps so that Redis works on each for about twice as long as a bare round trip takes. Another client that
+/// meets one then waits about one more round trip, and the scan runs at two thirds of Redis's own speed.
 #[derive(Default)]
 struct Stride {
     steps: u64,
@@ -131,8 +131,8 @@ impl Stride {
             *bare_trip = time.min(*bare_trip * 9 / 8);
         } else {
             let change = match time.div_duration_f64(*bare_trip) {
-                ..1.25 => 1.5,
-                ..2.0 => 1.1,
+                ..1.5 => 1.5,
+                ..3.0 => 1.1,
                 _ => 0.9,
             };
             self.count = ((count as f64 * change) as u64).clamp(*STEP.start(), *STEP.end());
@@ -145,8 +145,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_step_costs_redis_about_one_round_trip_up_to_a_thousand_keys() {
-        for (trip, expected) in [(60, 100..140), (20_000, 1000..1001)] {
+    fn a_step_costs_redis_about_two_round_trips_up_to_a_thousand_keys() {
+        for (trip, expected) in [(60, 200..280), (20_000, 1000..1001)] {
             let mut stride = Stride::default();
             for _ in 0..100 {
                 let count = stride.next();

@@ -98,8 +98,9 @@ async fn side_by_side(mysql: &mut Connection, query: &Query, rows: &[Vec<Value>]
     if !results::describe(mysql, &query.sql).await?.iter().all(|column| column.survives_subquery) {
         return Ok(None);
     }
-    let (count, parameters) = results::padded(rows.iter().map(Vec::as_slice));
-    Ok(results::select(mysql, &query.side_by_side(count), &parameters).await?.all().await?.pop())
+    let rows: Vec<_> = rows.iter().map(Vec::as_slice).collect();
+    let (count, parameters) = results::padded(rows.iter().copied());
+    Ok(results::select(mysql, &query.side_by_side(count, &rows), &parameters).await?.all().await?.pop())
 }
 
 /// What a rule's `value` query gives: `None` for no row or NULL. More than one row is an error.

@@ -51,6 +51,14 @@ impl fmt::Display for BinlogFilter {
     }
 }
 
+/// Whether it applies another server's changes, logged or not.
+pub async fn is_replica(mysql: &mut Connection) -> Result<bool> {
+    if mysql.server.mariadb {
+        return Ok(mysql.status("Slaves_running").await? > Some(0));
+    }
+    Ok(channels(mysql).await?.iter().any(|channel| channel.is_applying))
+}
+
 /// `None` if the server logs what it applies.
 pub async fn replication(mysql: &mut Connection) -> Result<Option<UnloggedReplication>> {
     if mysql.rows::<bool>("SELECT @@global.log_slave_updates").await? == [true] {
@@ -58,7 +66,7 @@ pub async fn replication(mysql: &mut Connection) -> Result<Option<UnloggedReplic
     }
     if mysql.server.mariadb {
         // SHOW SLAVE STATUS needs a privilege of its own there. This position moves even without MASTER_USE_GTID.
-        let is_running = mysql.status("Slaves_running").await? > Some(0);
+        let is_running = is_replica(mysql).await?;
         let position = mysql.rows::<String>("SELECT @@global.gtid_slave_pos").await?.concat();
         return Ok(Some(UnloggedReplication { is_running, position }));
     }

@@ -25,8 +25,8 @@ impl Place {
 
 pub struct Holds {
     last: Place,
-    /// The start of each stretch that waits for the past.
-    for_past: VecDeque<Place>,
+    /// The start of each stretch that waits for the past, and whether a snapshot is asked for it or only renewed.
+    for_past: VecDeque<(Place, bool)>,
     /// The start of the first stretch that the planner has not finished with.
     for_planner: Option<Place>,
 }
@@ -44,22 +44,26 @@ impl Holds {
         start
     }
 
-    pub fn await_past(&mut self, start: Place) {
-        self.for_past.push_back(start);
+    pub fn await_past(&mut self, start: Place, asks_snapshot: bool) {
+        self.for_past.push_back((start, asks_snapshot));
     }
 
     pub fn awaits_past(&self) -> bool {
         !self.for_past.is_empty()
     }
 
+    pub fn asks_snapshot(&self) -> bool {
+        self.for_past.iter().any(|(_, asks)| *asks)
+    }
+
     /// The past has answered for the stretches up to this one.
     pub fn release(&mut self, number: u64) {
-        self.for_past.retain(|start| start.number > number);
+        self.for_past.retain(|(start, _)| start.number > number);
     }
 
     /// The work of all the log before it has been handed over.
     pub fn oldest(&self) -> &Place {
-        let held = self.for_past.front().into_iter().chain(&self.for_planner);
+        let held = self.for_past.front().map(|(start, _)| start).into_iter().chain(&self.for_planner);
         held.min_by_key(|place| place.number).unwrap_or(&self.last)
     }
 }

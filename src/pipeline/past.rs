@@ -35,7 +35,7 @@ const REST_AFTER_FAILED_LOOKUP: Duration = Duration::from_secs(10);
 /// Values that one query asks for.
 const AT_ONCE: usize = 512;
 /// More rows than this are walked on another thread, since the lease is renewed on this one.
-const MOST_INLINE: usize = 5000;
+const MOST_INLINE: usize = 20_000;
 
 struct Batch {
     number: u64,
@@ -84,12 +84,9 @@ impl Past {
         self.shared.has_snapshot.get()
     }
 
-    /// Returns whether an answer will come.
-    pub fn send(&self, number: u64, start: Point, changes: Changes) -> bool {
-        let is_answered = is_answered(&changes);
+    pub fn send(&self, number: u64, start: Point, changes: Changes) {
         self.shared.queued_rows.update(|rows| rows + changes.len());
         let _ = self.batches.send(Batch { number, start, changes });
-        is_answered
     }
 
     /// To be called once all changes up to there have been sent. `None` if later ones are not recorded.
@@ -105,10 +102,6 @@ impl Past {
     pub async fn answer(&mut self) -> Answer {
         self.answers.recv().await.expect("the task lasts as long as this")
     }
-}
-
-fn is_answered(changes: &Changes) -> bool {
-    changes.needs_past() || changes.has_ddl
 }
 
 struct Task {
@@ -187,7 +180,7 @@ impl Task {
 
     /// Also returns whether the batch was free of DDL, and had its exact keys.
     async fn take(&mut self, Batch { number, start, mut changes }: Batch) -> Option<(Answer, bool)> {
-        let is_answered = is_answered(&changes);
+        let is_answered = changes.is_answered();
         self.history.begin(&changes);
         if changes.has_statement {
             self.lookup_tables.clear();
@@ -322,7 +315,7 @@ impl Task {
 }
 
 async fn advance(mut replay: Replay, history: &mut History) -> (Replay, Result<Vec<Question>, Unanswerable>) {
-    if replay.size() <= MOST_INLINE {
+    if replay.size(history) <= MOST_INLINE {
         let questions = replay.advance(history);
         return (replay, questions);
     }
@@ -343,12 +336,17 @@ async fn ask(held: &mut Held, questions: &[Question], replay: &mut Replay) -> Re
                 results::select_from(mysql, question.table(), &question.columns(), &tail, &parameters).await?;
             while let Some(row) = selection.next().await? {
                 replay
-                    .learn(question, &row)
+                    .answers
+                    .learn(question, row)
                     .map_err(|Unanswerable| Error::mysql("the rows are too many, or not those asked for"))?;
                 // Deletes share this thread.
                 tokio::task::coop::consume_budget().await;
             }
         }
+    }
+    // Walking so many rows takes a while. MariaDB cannot unlock its tables and go on.
+    if replay.answers.rows > MOST_INLINE && !held.snapshot.mysql.server.mariadb {
+        held.snapshot.unlock_tables().await?;
     }
     Ok(())
 }

@@ -262,7 +262,7 @@ impl Reader {
     async fn plan_statement(&mut self, statement: Statement, ran: RangeInclusive<u64>) -> Result<()> {
         let at = self.cursor.boundary();
         self.past_asked_until.take_if(|until| at.reaches(until));
-        self.planner.past.is_asked_ahead = self.holds.awaits_past() || self.past_asked_until.is_some();
+        self.planner.past.is_asked_ahead = self.holds.asks_snapshot() || self.past_asked_until.is_some();
         let Some(write) = self.planner.statement(statement, ran, &at) else { return Ok(()) };
         if self.planner.is_ignored(&write, &self.context.settings.ignore_statements_on) {
             return Ok(());
@@ -329,10 +329,11 @@ impl Reader {
         });
         let is_past_wanted =
             self.past.has_snapshot() || self.planner.past.is_needed() && !self.position().is_far_behind();
-        if let Some(changes) = self.planner.past.take(&mut work, is_past_wanted)
-            && self.past.send(start.number, start.boundary.clone(), changes)
-        {
-            self.holds.await_past(start);
+        if let Some(changes) = self.planner.past.take(&mut work, is_past_wanted) {
+            if changes.is_answered() {
+                self.holds.await_past(start.clone(), changes.needs_past());
+            }
+            self.past.send(start.number, start.boundary, changes);
         }
         self.past
             .note_progress(self.planner.past.is_on().then(|| Progress { boundary, commits: self.cursor.commits() }));

@@ -52,7 +52,7 @@ pub struct Planner {
     pub past: Recorder,
     /// The last look at triggers and the like, unless the log has changed any since.
     pub stored_code: Option<StoredCode>,
-    stored_code_trusted_until: Option<Point>,
+    stored_code_trust: Option<writes::Trust>,
     read_ahead: ReadAhead,
     xa: XaLog,
     maps: HashMap<u64, Mapped>,
@@ -101,7 +101,7 @@ impl Planner {
             work: Work::default(),
             outdated: Outdated::default(),
             stored_code: None,
-            stored_code_trusted_until: None,
+            stored_code_trust: None,
             read_ahead: ReadAhead::default(),
             xa: XaLog::default(),
             maps: HashMap::default(),
@@ -144,7 +144,9 @@ impl Planner {
         (self.xa.open, self.mariadb) = (None, mariadb);
         self.outdated.drop_from(boundary);
         self.read_ahead.extend_to(log_end);
-        self.stored_code_trusted_until = self.trusts_stored_code(boundary).then(|| log_end.clone());
+        if let Some(trust) = &mut self.stored_code_trust {
+            trust.until = log_end.clone();
+        }
         self.past.lose_all();
         self.doubted.clear();
         self.generation += 1;
@@ -155,7 +157,7 @@ impl Planner {
         self.xa.open = None;
         self.read_ahead.start(self.schema.read_until.clone());
         self.finish_statements();
-        self.outdate_stored_code(boundary);
+        self.outdate_stored_code(boundary, None);
         self.trust_schema();
     }
 

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use super::read_ahead::ColumnChanges;
 use super::{Planner, Reason, Speed, Work};
 use crate::model::{Point, TableName, same_column};
-use crate::mysql::schema::{StorageEngine, Table};
+use crate::mysql::schema::{Column, ColumnType, StorageEngine, Table};
 use crate::mysql::statement::{Alteration, Statement, Write};
 use crate::rules::{Rule, RuleId};
 
@@ -77,7 +77,7 @@ impl Planner {
         match statement {
             Statement::Harmless => return None,
             Statement::ChangesCode => {
-                self.outdate_stored_code(at);
+                self.outdate_stored_code(at, None);
                 return None;
             }
             Statement::Writes(None) => {
@@ -94,9 +94,11 @@ impl Planner {
             }
             Statement::Rewrites(tables) => {
                 change.named = fold(tables);
+                self.outdate_stored_code(at, Some(&change.named));
                 change.sweep = self.rewritten(&change.named, at);
             }
             Statement::DropsDatabase(database) => {
+                self.outdate_stored_code(at, None);
                 let database = case.fold(TableName::new(database, "")).database;
                 let known = self.schema.tables().map(|(name, _)| name).chain(self.schema.parents());
                 let known = known.chain(self.known.signatures.keys());
@@ -170,7 +172,6 @@ impl Planner {
     /// What to sweep for tables whose rows may all have changed. DDL never cascades, so their children are swept only if
     /// earlier cascades may have been missed.
     fn rewritten(&mut self, named: &BTreeSet<TableName>, at: &Point) -> BTreeSet<TableName> {
-        self.outdate_stored_code(at);
         if self.past.is_in_doubt() || self.read_ahead.is_starting(at) {
             // A snapshot shows a table that has been truncated since as empty.
             let mentions =
@@ -246,6 +247,10 @@ impl Planner {
 
     /// Plans for DDL that keeps the table's rows. `None` if it cannot tell what became of their values.
     fn alter(&mut self, name: &TableName, alteration: &Alteration) -> Option<()> {
+        // MariaDB leaves the rows that belong in the new partition where they are, and no query finds them there.
+        if alteration.adds_list_partition && self.schema.table(name).is_some_and(|table| table.has_default_partition) {
+            return None;
+        }
         let mut changes = match self.read_ahead.earlier(name).zip(self.schema.table(name)) {
             Some((earlier, now)) => earlier.alter(alteration, now),
             None if alteration.changes_existing_columns() => return None,
@@ -276,6 +281,7 @@ impl Planner {
 
     /// All events before `at` have been taken. Sweeps for what the tables show and no statement has explained.
     pub fn pass(&mut self, at: &Point) {
+        self.stored_code_trust.take_if(|trust| at.reaches(&trust.until));
         if !self.outdated.is_empty() {
             return;
         }
@@ -299,11 +305,12 @@ impl Planner {
     }
 }
 
-/// The stored columns that a rebuild of the table may have given other values.
+/// The columns that may have other values without being named, since the table was rebuilt.
 fn recomputed<'a>(table: &'a Table, alteration: &'a Alteration) -> impl Iterator<Item = String> + 'a {
-    let is_new = |name: &str| alteration.added.iter().any(|added| same_column(added, name));
-    let columns = table.columns.iter().flatten();
-    columns
-        .filter(move |column| column.may_be_recomputed && !is_new(&column.name))
-        .map(|column| column.name.to_string())
+    let is_new = |column: &Column| alteration.added.iter().any(|added| same_column(added, &column.name));
+    let is_date = |column: &Column| matches!(column.kind, ColumnType::Date | ColumnType::DateTime { .. });
+    let may_differ = move |column: &&Column| {
+        !is_new(column) && (column.may_be_recomputed || alteration.may_zero_dates && is_date(column))
+    };
+    table.columns.iter().flatten().filter(may_differ).map(|column| column.name.to_string())
 }

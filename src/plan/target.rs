@@ -3,7 +3,7 @@
 use super::Reason;
 use super::past::Outputs;
 use crate::model::{Form, TableName, Value};
-use crate::mysql::binlog::{Cell, Change, Image, Layout, Speller};
+use crate::mysql::binlog::{Change, Image, Layout, Speller};
 use crate::mysql::schema::ColumnType;
 use crate::rules::{Age, Rule, RuleId};
 
@@ -30,12 +30,9 @@ impl ValueSource {
         }
     }
 
-    /// Whether the new image gives it a value, in place of the old one or of the default.
-    pub fn is_set_by(&self, change: Change) -> bool {
-        match (self, change.old, change.new) {
-            (Self::Column(speller), None, Some(new)) => new.cell(speller.index) != Cell::Absent,
-            _ => self.is_altered_by(change),
-        }
+    /// Whether the new image leaves it at its old value or its default.
+    pub fn is_left_out_of(&self, change: Change) -> bool {
+        matches!((self, change.new), (Self::Column(speller), Some(new)) if new.leaves_out(speller.index))
     }
 
     fn is_lost(&self) -> bool {

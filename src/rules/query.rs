@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use crate::model::Value;
 use crate::sql::{Lexer, Token};
 
 #[derive(Debug, Clone)]
@@ -13,6 +14,8 @@ pub struct Query {
     pub parameters: Vec<String>,
     /// Result columns that are a parameter and nothing more, as in `:post AS post`, each with that parameter's name.
     pub echoes: Vec<(String, String)>,
+    /// Where each `?` is in `sql`.
+    marks: Vec<usize>,
     equality: Option<Equality>,
 }
 
@@ -30,8 +33,13 @@ impl Query {
         if !lexer.clone().next().is_some_and(|first| first.is_any(&["SELECT", "WITH"]) || first == Token::Mark(b'(')) {
             return Err(format!("\"{text}\" is no query. It must begin with SELECT or WITH"));
         }
-        let mut query =
-            Self { sql: String::new(), parameters: Vec::new(), echoes: echoes(lexer.clone()), equality: None };
+        let mut query = Self {
+            sql: String::new(),
+            parameters: Vec::new(),
+            echoes: echoes(lexer.clone()),
+            marks: Vec::new(),
+            equality: None,
+        };
         let mut copied = 0;
         while let Some(token) = lexer.next() {
             let mark = lexer.offset() - 1;
@@ -40,6 +48,7 @@ impl Query {
                 Token::Mark(b':') => {
                     let Some(name) = lexer.name() else { continue };
                     query.sql += &text[copied..mark];
+                    query.marks.push(query.sql.len());
                     query.sql.push('?');
                     query.parameters.push(name);
                     copied = lexer.offset();
@@ -74,17 +83,29 @@ impl Query {
         Some(format!("{}, {name}{} IN ({marks}){}", &sql[..from], &sql[from..column.end], &sql[end..]))
     }
 
-    /// The query for so many sets of parameters. An added last column gives the number of the set that found each row.
-    /// A last parameter for each set says whether it counts.
-    pub fn for_each_of(&self, count: usize) -> String {
-        // The text may end in a comment.
-        let one = |number| format!("SELECT q.*, {number} FROM ({}\n) AS q WHERE ?", self.sql);
+    /// The query for so many sets of parameters, like those of `rows`. An added last column gives the number of the set
+    /// that found each row, and a last parameter for each set says whether it counts.
+    pub fn for_each_of(&self, count: usize, rows: &[&[Value]]) -> String {
+        let subquery = self.subquery(rows);
+        let one = |number| format!("SELECT q.*, {number} FROM {subquery} AS q WHERE ?");
         (0..count).map(one).collect::<Vec<_>>().join(" UNION ALL ")
     }
 
     /// For a query that gives one value: a row with its value for each of so many sets of parameters.
-    pub fn side_by_side(&self, count: usize) -> String {
-        format!("SELECT {}", vec![format!("({}\n)", self.sql); count].join(", "))
+    pub fn side_by_side(&self, count: usize, rows: &[&[Value]]) -> String {
+        format!("SELECT {}", vec![self.subquery(rows); count].join(", "))
+    }
+
+    /// A parameter is text to the server, and a subquery that returns one would mend the bytes that are not UTF-8.
+    fn subquery(&self, rows: &[&[Value]]) -> String {
+        let mut sql = self.sql.clone();
+        for (index, mark) in self.marks.iter().enumerate().rev() {
+            if rows.iter().any(|row| str::from_utf8(&row[index].bytes).is_err()) {
+                sql.replace_range(*mark..=*mark, "CAST(? AS BINARY)");
+            }
+        }
+        // The text may end in a comment.
+        format!("({sql}\n)")
     }
 }
 

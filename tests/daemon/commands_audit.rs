@@ -157,3 +157,12 @@ fn a_key_without_a_row_is_not_stale_if_another_primary_may_have_it() {
     ends(&daemon, &["audit", "--fix"], 1, &["0 fresh, 1 stale", "1 may be another primary's"]);
     assert_eq!(cache.keys("user:*"), ["user:900"]);
 }
+
+#[test]
+fn an_audit_against_a_replica_takes_its_own_primary_for_no_neighbour() {
+    let (primary, cache) = (users::private(Flavour::main(), &[]), Redis::default());
+    let replica = primary.replica();
+    let _daemon = users::daemon(&primary, &cache).started();
+    cache.run(("SET", "user:900", r#"{"id": 900, "version": 7}"#));
+    assert_eq!(stale(&users::daemon(&replica, &cache)), ["user:900"]);
+}

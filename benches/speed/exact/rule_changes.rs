@@ -19,9 +19,10 @@ pub fn added_members(stage: &mut Stage) -> Vec<Finding> {
         let rules = format!(r#"{{"items": {{"key": "item:{{id}}", "{member}": {value}}}}}"#);
         let mut trial = Trial::new(Daemon::with_defaults(&mysql, &cache, &rules).unset("START_FROM"));
         trial.daemon.start();
-        trial
-            .tally(&keys[..1], &keys[1..])
-            .must_be_exact(&format!("adding `{member}` to a rule"), counted(rows, "keys"))
+        let mut tally = trial.tally(&keys[..1], &keys[1..]);
+        // A start tries SCAN once, to see that it is allowed.
+        tally.scans = tally.scans.saturating_sub(1);
+        tally.must_be_exact(&format!("adding `{member}` to a rule"), counted(rows, "keys"))
     };
     [("columns", r#"["k"]"#), ("value", r#""SELECT k FROM items WHERE id = :id""#)].map(measure).into()
 }

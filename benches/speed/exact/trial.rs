@@ -95,7 +95,7 @@ pub struct Tally {
     changed: usize,
     lost: usize,
     sound: usize,
-    scans: u64,
+    pub scans: u64,
     has_finished: bool,
 }
 

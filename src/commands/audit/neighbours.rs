@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::jobs::Context;
 use crate::model::Checkpoint;
 use crate::mysql::server::Server;
+use crate::mysql::unlogged;
 use crate::rules::{Rule, RuleId, TablePattern};
 
 /// A stopped daemon's checkpoint that is older than this is taken for a former primary's.
@@ -15,6 +16,10 @@ const ABANDONED: Duration = Duration::from_secs(3600);
 
 pub async fn shared_rules(context: &Context, own: &Server) -> Result<BTreeSet<RuleId>> {
     let (rules, mut shared) = (&context.settings.rules, BTreeSet::new());
+    // To a replica, the daemon of its own primary would look like another's.
+    if context.queries.run("tables", async |mysql| unlogged::is_replica(mysql).await).await? {
+        return Ok(shared);
+    }
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     for (name, set, checkpoint) in all_checkpoints(&context.cache).await? {
         // Only the lease tells apart servers with the same id. An old record of our name predates a failover.

@@ -81,7 +81,7 @@ pub async fn find(
         }
         let number = |value: &Value| str::from_utf8(&value.bytes).ok()?.parse::<usize>().ok();
         let note = |value: &Value, rows: &mut BTreeSet<_>| rows.extend(number(value).map(|number| start + number));
-        search.run(&lookup.for_each_of(count), &all, MOST_FOR_SEVERAL, note).await?;
+        search.run(&lookup.for_each_of(count, some), &all, MOST_FOR_SEVERAL, note).await?;
     }
     Ok(())
 }

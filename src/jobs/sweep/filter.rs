@@ -1,7 +1,10 @@
 //! Decides, for keys that a SCAN has found, which ones a pass of sweeps is after.
 
 use std::cell::OnceCell;
+use std::rc::Rc;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::cascade_check::{CascadeChecker, bound_parts};
 use crate::cache::KeyType;
@@ -26,15 +29,23 @@ struct Group<'a> {
     scope: &'a Scope,
     bounds: &'a Bounds,
     shapes: &'a Shapes,
-    pattern: OnceCell<Pattern>,
+    /// Shared by the groups of one rule, of which a wildcard may have thousands.
+    pattern: Rc<OnceCell<Pattern>>,
     checker: CascadeChecker<'a>,
 }
 
 impl<'a> SweepFilter<'a> {
     pub fn new(sweeps: &'a Sweeps, rules: &'a Rules, shapes: &'a KeyShapes, colons: Arc<Colons>) -> Self {
+        let mut patterns = HashMap::<_, Rc<OnceCell<_>>>::default();
         let group = |(scope, bounds): (&'a Scope, _)| {
             let checker = CascadeChecker::new(scope, bounds, &rules[scope.rule]);
-            Group { scope, bounds, shapes: &shapes[scope.rule], pattern: OnceCell::new(), checker }
+            Group {
+                scope,
+                bounds,
+                shapes: &shapes[scope.rule],
+                pattern: patterns.entry(scope.rule).or_default().clone(),
+                checker,
+            }
         };
         let mut groups: Vec<_> = sweeps.iter().map(group).collect();
         // A key that several groups of one rule catch then comes in a row, and is listed once.

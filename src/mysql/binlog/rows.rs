@@ -56,6 +56,10 @@ pub struct Image<'a> {
 }
 
 impl<'a> Image<'a> {
+    pub fn leaves_out(&self, index: usize) -> bool {
+        matches!(self.spans[index], Span::Absent)
+    }
+
     #[inline]
     pub fn cell(&self, index: usize) -> Cell<'a> {
         let own = self.spans[index];
@@ -72,15 +76,22 @@ impl<'a> Image<'a> {
 pub struct Change<'a> {
     pub old: Option<Image<'a>>,
     pub new: Option<Image<'a>>,
+    /// MariaDB may log a REPLACE as an update whose new image has the primary key, and leaves out the columns that go
+    /// back to their defaults.
+    pub may_be_replace: bool,
+    /// The old image has nothing but the primary key, so those may be any columns.
+    is_minimal_replace: bool,
 }
 
 impl Change<'_> {
     /// Whether the column may have changed. Every column of an inserted or deleted row has.
     #[inline]
     pub fn alters(&self, index: usize) -> bool {
-        self.old
-            .zip(self.new)
-            .is_none_or(|(old, new)| old.cell(index) != new.cell(index) || matches!(new.spans[index], Span::Unseen))
+        self.old.zip(self.new).is_none_or(|(old, new)| {
+            old.cell(index) != new.cell(index)
+                || matches!(new.spans[index], Span::Unseen)
+                || self.is_minimal_replace && new.leaves_out(index)
+        })
     }
 }
 
@@ -115,6 +126,11 @@ impl<'a> Rows<'a> {
         } else {
             Cow::Borrowed(rest.0)
         };
+        let marks = || fields.iter().enumerate().filter(|(_, field)| field.marks_replace).map(|(index, _)| index);
+        let may_be_replace = second.as_ref().is_some_and(|second| {
+            second.count < fields.len() && marks().next().is_some() && marks().all(|index| bit(second.bitmap, index))
+        });
+        let is_minimal_replace = may_be_replace && first.count == marks().count();
         let [one, other] = &mut cells.0;
         one.resize(fields.len(), Span::Absent);
         other.resize(fields.len(), Span::Absent);
@@ -125,17 +141,18 @@ impl<'a> Rows<'a> {
             let start = at;
             at = first.walk(fields, &data, at, one)?;
             let image = Some(Image { data: &data, spans: one, fallback: one });
-            take(match &second {
+            let (old, new) = match &second {
                 Some(second) => {
                     if self.kind == PARTIAL_UPDATE_ROWS {
                         at = skip_json_options(fields, &data, at)?;
                     }
                     at = second.walk(fields, &data, at, other)?;
-                    Change { old: image, new: Some(Image { data: &data, spans: other, fallback: one }) }
+                    (image, Some(Image { data: &data, spans: other, fallback: one }))
                 }
-                None if self.op == Op::Insert => Change { old: None, new: image },
-                None => Change { old: image, new: None },
-            });
+                None if self.op == Op::Insert => (None, image),
+                None => (image, None),
+            };
+            take(Change { old, new, may_be_replace, is_minimal_replace });
             count += 1;
             if at == data.len() || at == start {
                 return (at == data.len()).then_some(count);

@@ -47,6 +47,8 @@ pub struct Field {
     pub(super) prefixed: bool,
     /// It may have changed even if a new image leaves it out.
     pub(super) changes_unseen: bool,
+    /// It is part of the primary key, on a server that logs a REPLACE as MariaDB does.
+    pub(super) marks_replace: bool,
 }
 
 /// The bytes that hold so many decimal digits.
@@ -57,9 +59,16 @@ pub(super) fn decimal_width(digits: u8) -> u8 {
 impl Field {
     /// Reads what the type has in the map's metadata.
     pub(super) fn read(code: u8, metadata: &mut ParseBuf) -> Option<Self> {
-        let fixed = |stored, width| Some(Self { stored, width, prefixed: false, changes_unseen: false });
+        let fixed =
+            |stored, width| Some(Self { stored, width, prefixed: false, changes_unseen: false, marks_replace: false });
         let prefixed = |stored, width| {
-            (1..=4).contains(&width).then_some(Self { stored, width, prefixed: true, changes_unseen: false })
+            (1..=4).contains(&width).then_some(Self {
+                stored,
+                width,
+                prefixed: true,
+                changes_unseen: false,
+                marks_replace: false,
+            })
         };
         let mut byte = || metadata.checked_eat_u8();
         match code {
@@ -225,6 +234,7 @@ impl Layout<'_> {
     pub fn fields(&self, mariadb: bool) -> Vec<Field> {
         let mark = |(field, column): (&Field, &Option<&Column>)| Field {
             changes_unseen: mariadb && column.is_some_and(|it| it.is_generated && !it.ends_row),
+            marks_replace: mariadb && column.is_some_and(|it| it.definition.is_primary),
             ..*field
         };
         self.fields.iter().zip(&self.columns).map(mark).collect()

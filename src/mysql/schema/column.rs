@@ -14,7 +14,7 @@ pub struct Column {
     pub ends_row: bool,
     /// It can change without being named.
     pub is_generated: bool,
-    /// It is stored, and a session with other settings may compute another value when it rebuilds the table.
+    /// It is generated, and may get another value by any ALTER: it is stored and depends on the session, or uses a default.
     pub may_be_recomputed: bool,
     pub definition: Definition,
 }

@@ -39,6 +39,8 @@ impl Table {
                 // row_start and row_end
                 self.hidden_columns += 2;
                 self.has_hidden_period = true;
+            } else if option.is("PARTITION") {
+                self.has_default_partition |= lexer.clone().nth(1).is_some_and(|token| token.is("DEFAULT"));
             } else if option.is("UNION") && lexer.eat_mark(b'=') && lexer.eat_mark(b'(') {
                 let members = std::iter::from_fn(|| table_name(&mut lexer.list_item()?, database));
                 self.members = members.map(|member| case.fold(member)).collect();

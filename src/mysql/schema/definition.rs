@@ -1,5 +1,8 @@
 //! A column as it was declared, and whether an ALTER from one declaration to another can change a value.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use super::{Column, ColumnType};
 use crate::model::{Form, Value};
 use crate::sql::Lexer;
@@ -8,6 +11,7 @@ use crate::sql::Lexer;
 pub struct Definition {
     /// Such as `varchar(20)` or `int unsigned`.
     pub declared: Box<str>,
+    pub collation: Option<Arc<str>>,
     /// Empty unless the column is generated.
     pub expression: Box<str>,
     pub is_nullable: bool,
@@ -54,7 +58,7 @@ impl Column {
     }
 
     /// Whether SELECT prints every value as before, once the column is redefined as `new`. With `fails_on_misfit`, the
-    /// ALTER would have failed on a NULL or an integer that `new` cannot hold.
+    /// ALTER would have failed on a NULL, an integer or bytes that `new` cannot hold.
     pub fn keeps_values_as(&self, new: &Self, fails_on_misfit: bool) -> bool {
         let (before, after) = (&self.definition, &new.definition);
         // A NULL in a TIMESTAMP becomes the present time, even in strict mode.
@@ -66,19 +70,14 @@ impl Column {
     }
 
     pub fn has_type_of(&self, other: &Self) -> bool {
-        self.definition.declared == other.definition.declared && self.collation() == other.collation()
-    }
-
-    fn collation(&self) -> Option<&str> {
-        if let ColumnType::Text { collation, .. } = &self.kind { Some(collation) } else { None }
+        self.definition.declared == other.definition.declared && self.definition.collation == other.definition.collation
     }
 
     fn fits_into(&self, new: &Self, fails_on_misfit: bool) -> bool {
         use ColumnType::*;
         let (before, after) = (&self.definition, &new.definition);
         match (&self.kind, &new.kind) {
-            // A label that the schema cannot show may have been replaced by another.
-            (Enum(old), Enum(new)) | (Set(old), Set(new)) => !old.contains(&None) && new.starts_with(old),
+            (Enum(old), Enum(new)) | (Set(old), Set(new)) => labels_fit(old, new, before.collation == after.collation),
             _ if self.has_type_of(new) => true,
             _ if before.has("zerofill") || after.has("zerofill") => false,
             (Integer { bytes: old, unsigned: was_unsigned }, Integer { bytes, unsigned }) => {
@@ -90,8 +89,18 @@ impl Column {
                     && new.first() >= old.first()
                     && (before.has("unsigned") || !after.has("unsigned"))
             }
-            // BINARY pads with zeros.
-            (Binary(_), Binary(None)) => Capacity::of(before).bytes(1) <= Capacity::of(after).bytes(1),
+            // BINARY(n) would pad with zeros.
+            (Binary(_), Binary(None)) => {
+                fails_on_misfit || Capacity::of(before).bytes(1) <= Capacity::of(after).bytes(1)
+            }
+            (Text { collation, padded: false, .. }, Binary(None)) => {
+                let widest = [("ascii", 1), ("utf8mb3", 3), ("utf8mb4", 4)]
+                    .into_iter()
+                    .find(|(name, _)| *name == charset_of(collation));
+                widest.is_some_and(|(_, widest)| {
+                    fails_on_misfit || Capacity::of(before).bytes(widest) <= Capacity::of(after).bytes(1)
+                })
+            }
             (Text { collation: old, padded: was_padded, .. }, Text { collation, padded, .. }) => {
                 // CHAR strips trailing spaces.
                 (*was_padded || !padded) && text_fits(before, charset_of(old), after, charset_of(collation))
@@ -99,6 +108,19 @@ impl Column {
             _ => false,
         }
     }
+}
+
+/// Values are copied by their labels, which the collation compares.
+fn labels_fit(old: &[Option<String>], new: &[Option<String>], has_same_collation: bool) -> bool {
+    // A label that the schema cannot show may have been replaced by another.
+    if old.contains(&None) {
+        return false;
+    }
+    let plain: BTreeSet<_> =
+        new.iter().flatten().filter(|label| label.is_ascii()).map(|label| label.to_lowercase()).collect();
+    let mut rest = new.iter();
+    has_same_collation && new.starts_with(old)
+        || plain.len() == new.len() && old.iter().all(|label| rest.any(|it| it == label))
 }
 
 enum Capacity {

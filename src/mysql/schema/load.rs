@@ -56,7 +56,7 @@ impl Schema {
         names.retain(|name| !rules.on(name, self.case).is_empty());
         names.extend(self.tables.keys().cloned());
         connection.run(QUOTING).await?;
-        self.read(connection, names).await
+        self.read(connection, names, false).await
     }
 
     /// These tables, once any DDL on them has committed.
@@ -66,7 +66,7 @@ impl Schema {
         // `information_schema` would answer with the old columns. This waits for the table's lock, even if it then fails.
         let waits: Vec<_> = names.iter().map(|name| format!("SHOW COLUMNS FROM {}", quote_table(name))).collect();
         connection.slowly(async |mysql| mysql.each_result(&waits).await).await?;
-        self.read(connection, names.clone()).await
+        self.read(connection, names.clone(), true).await
     }
 
     /// Fills in [`Table::unique_keys`] for a table that has no foreign keys.
@@ -81,10 +81,15 @@ impl Schema {
     }
 
     /// The tables, and those not yet known that change their rows: parents, MERGE tables and their members.
-    async fn read(&mut self, connection: &mut Connection, mut names: BTreeSet<TableName>) -> Result<Tables> {
+    async fn read(
+        &mut self,
+        connection: &mut Connection,
+        mut names: BTreeSet<TableName>,
+        is_thorough: bool,
+    ) -> Result<Tables> {
         let mut all = Tables::new();
         while !names.is_empty() {
-            let mut found = connection.slowly(async |mysql| self.describe(mysql, &names).await).await?;
+            let mut found = connection.slowly(async |mysql| self.describe(mysql, &names, is_thorough).await).await?;
             let mut related = BTreeSet::new();
             for table in found.values() {
                 let parents = table.foreign_keys.iter().map(|key| &key.parent).filter(|it| !self.is_parent(it));
@@ -112,6 +117,7 @@ impl Schema {
         &mut self,
         connection: &mut Connection,
         wanted: &BTreeSet<TableName>,
+        is_thorough: bool,
     ) -> Result<HashMap<TableName, Table>> {
         let is_few = wanted.len() <= FEW;
         let wanted_list = Vec::from_iter(wanted);
@@ -130,9 +136,13 @@ impl Schema {
         }
         tables.retain(|_, table| !table.columns.is_empty());
 
-        // Among many tables, only those that may have foreign keys, members or hidden columns are worth a statement each.
-        let special =
-            if is_few { wanted.clone() } else { self.children_and_versioned(connection, &conditions).await? };
+        // Among many tables, only those that may have foreign keys, members or hidden columns are worth a statement each,
+        // unless they have had DDL.
+        let special = if is_few || is_thorough {
+            wanted.clone()
+        } else {
+            self.children_and_versioned(connection, &conditions).await?
+        };
         let mut asked: Vec<_> = tables
             .iter_mut()
             .filter(|(name, table)| special.contains(name) || table.engine == StorageEngine::Merge)
@@ -221,6 +231,7 @@ impl Schema {
                 let definition = Definition {
                     declared: String::from_utf8_lossy(&declared).into(),
                     expression: String::from_utf8_lossy(&expression).into(),
+                    collation: text.as_ref().map(|(_, collation)| collation.clone()),
                     is_nullable,
                     is_primary,
                     is_auto_increment: extra.contains("auto_increment"),
@@ -232,7 +243,7 @@ impl Schema {
                     kind: ColumnType::parse(&definition.declared, text),
                     ends_row: expression == b"ROW END",
                     is_generated: !expression.is_empty(),
-                    may_be_recomputed: false,
+                    may_be_recomputed: definition.expression.to_lowercase().contains("default("),
                     definition,
                 };
                 if !extra.contains("default_generated") {

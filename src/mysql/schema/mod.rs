@@ -36,6 +36,8 @@ pub struct Table {
     pub hidden_columns: usize,
     /// It is system-versioned, without columns of its own for that.
     pub has_hidden_period: bool,
+    /// MariaDB's partition for the values that no list has.
+    pub has_default_partition: bool,
     pub engine: StorageEngine,
     /// The tables whose rows a MERGE table shows.
     pub members: Vec<TableName>,

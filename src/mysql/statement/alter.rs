@@ -1,7 +1,7 @@
 //! ALTER TABLE: whether it keeps every row, and which columns it names. What became of those is for the schema to say.
 
 use super::{Statement, table_name};
-use crate::model::TableName;
+use crate::model::{TableName, same_column};
 use crate::sql::{Dialect, Lexer, Token};
 
 /// Clauses of ALTER TABLE that leave every value as it is, whatever follows them.
@@ -72,6 +72,20 @@ const HARMLESS_PARTITIONING: [&str; 9] = [
     "CHECK PARTITION",
     "OPTIMIZE PARTITION",
 ];
+/// Beside changes of columns, these can have the server copy the table row by row.
+const COPYING: [&str; 11] = [
+    "COPY",
+    "FORCE",
+    "ENGINE",
+    "PRIMARY",
+    "FOREIGN",
+    "CHECK",
+    "ORDER",
+    "STORED",
+    "PARTITION",
+    "PARTITIONING",
+    "VERSIONING",
+];
 /// Engines that keep the rows which are copied into them.
 const LASTING_ENGINES: [&str; 3] = ["InnoDB", "MyISAM", "Aria"];
 
@@ -87,6 +101,10 @@ pub struct Alteration {
     /// A modified column has FIRST or AFTER.
     pub moves_column: bool,
     pub sets_visibility: bool,
+    pub sets_default: bool,
+    pub adds_list_partition: bool,
+    /// It may copy the table in a mode that turns a date such as 2020-00-15 into zeros.
+    pub may_zero_dates: bool,
     pub adds_unique_key: bool,
     pub adds_foreign_key: bool,
     pub drops_foreign_key: bool,
@@ -101,18 +119,26 @@ impl Alteration {
     }
 
     pub fn changes_columns(&self) -> bool {
-        self.changes_existing_columns() || self.sets_visibility || !self.added.is_empty()
+        self.changes_existing_columns() || self.sets_visibility || self.sets_default || !self.added.is_empty()
     }
 
     /// Takes up one clause. `None` if it may lose or change rows in a way that the columns would not show.
     fn read_clause(&mut self, mut clause: Lexer) -> Option<()> {
-        let adds = |word| clause.clone().eat("ADD") && clause.clone().any(|token| token.is(word));
-        // Outside strict mode a new primary key turns NULLs into zeros. So does a period, with its two columns.
-        let is_unknown =
+        // A new period turns the NULLs of its two columns into zeros.
+        let unknown =
             ["ADD PERIOD FOR", "ADD PERIOD IF", "DROP PERIOD FOR", "DROP PERIOD IF", "DROP SYSTEM VERSIONING"];
-        if adds("PRIMARY") && !self.is_strict || clause.clone().eat_any(&is_unknown) {
+        if clause.clone().eat_any(&unknown) {
             return None;
         }
+        // A primary key makes its columns NOT NULL.
+        let mut key = clause.clone();
+        if key.eat_any(&["ADD PRIMARY KEY", "ADD CONSTRAINT"]) && clause.clone().any(|token| token.is("PRIMARY")) {
+            key.find(|token| *token == Token::Mark(b'('));
+            while let Some(mut part) = key.list_item() {
+                self.modified.push(column_name(&mut part)?);
+            }
+        }
+        self.sets_default |= clause.clone().eat("ALTER") && clause.clone().any(|token| token.is("DEFAULT"));
         self.adds_unique_key |=
             clause.clone().any(|token| token.is_any(&["PRIMARY", "UNIQUE"])) && !clause.clone().eat("DROP");
         self.adds_foreign_key |= clause.clone().any(|token| token.is("REFERENCES"));
@@ -176,6 +202,7 @@ pub fn read(mut lexer: Lexer, database: &str, ignores_errors: bool, dialect: Dia
         lexer.next();
     }
     let mut alteration = Alteration { is_strict: dialect.is_strict(), ..Alteration::default() };
+    let mentions_copy = lexer.clone().any(|token| token.is_any(&COPYING));
     // ALTER IGNORE drops the rows that break a new unique key.
     let mut keeps_rows = !ignores_errors;
     while let Some(mut clause) = lexer.list_item() {
@@ -186,7 +213,9 @@ pub fn read(mut lexer: Lexer, database: &str, ignores_errors: bool, dialect: Dia
         }
         if clause.clone().eat_any(&HARMLESS_PARTITIONING) {
             // The commas that follow are those of its own list. REORGANIZE drops the rows that a new LIST leaves out.
-            keeps_rows &= !(clause.eat("REORGANIZE") && clause.chain(lexer).any(|token| token.is("IN")));
+            let is_list = clause.clone().chain(lexer).any(|token| token.is("IN"));
+            keeps_rows &= !(is_list && clause.eat("REORGANIZE"));
+            alteration.adds_list_partition = is_list && clause.eat("ADD");
             break;
         }
         if clause.clone().eat("DROP PARTITION") {
@@ -201,8 +230,14 @@ pub fn read(mut lexer: Lexer, database: &str, ignores_errors: bool, dialect: Dia
             keeps_rows &= alteration.read_clause(clause).is_some();
         }
     }
+    let Alteration { modified, added, removed, .. } = &mut alteration;
+    modified.retain(|name| !added.iter().chain(&*removed).any(|other| same_column(name, other)));
+    modified.sort();
+    modified.dedup();
+    let may_copy = mentions_copy || alteration.changes_existing_columns();
+    alteration.may_zero_dates = may_copy && dialect.zeroes_odd_dates();
     // A CHAR that is copied in this mode keeps its padding.
-    keeps_rows &= !(dialect.pads_chars() && alteration.changes_existing_columns());
+    keeps_rows &= !(may_copy && dialect.pads_chars());
     tables.dedup();
     Some(if keeps_rows { Statement::Redefines(tables, alteration) } else { Statement::Rewrites(tables) })
 }

@@ -31,7 +31,7 @@ const REWRITES: [(&str, &str); 25] = [
     ("ALTER TABLE t TRUNCATE PARTITION a , b", "t"),
     ("ALTER TABLE t DROP SYSTEM VERSIONING", "t"),
     ("ALTER TABLE t COMMENT 'x' ENGINE = BLACKHOLE", "t"),
-    ("ALTER TABLE t ADD PRIMARY KEY ( a )", "t"),
+    ("ALTER TABLE t DROP PERIOD FOR p", "t"),
     ("ALTER TABLE t REORGANIZE PARTITION a , b INTO ( PARTITION p VALUES IN ( 1 ) )", "t"),
     ("ALTER TABLE t EXCHANGE PARTITION p WITH TABLE b.u", "t b.u"),
     ("ALTER TABLE t RENAME TO u", "t u"),
@@ -59,6 +59,8 @@ fn what_only_adds_or_touches_indexes_defaults_and_comments_changes_no_value() {
             added: added.into_iter().map(String::from).collect(),
             adds_unique_key: sql.contains("UNIQUE"),
             sets_visibility: sql.contains("SET INVISIBLE"),
+            sets_default: sql.contains("SET DEFAULT"),
+            adds_list_partition: sql.contains("VALUES IN"),
             ..Alteration::default()
         };
         assert_eq!(read(sql), Statement::Redefines(tables("t"), added), "{sql}");

@@ -24,11 +24,9 @@ impl Effect {
         let referenced = child.referenced.as_ref().ok_or(Unanswerable)?;
         let pick = |row: &[Value]| referenced.iter().map(|index| row[*index].clone()).collect::<Vec<_>>();
         let (old, new) = (pick(before), after.map(pick));
-        let is_same = |new: &Vec<Value>| {
-            old.iter().zip(new).all(|(old, new)| new.is_spelled() && old.is_spelled() && old.bytes == new.bytes)
-        };
+        let is_unchanged = |new: &Vec<Value>| old.iter().zip(new).all(|(old, new)| is_same(old, new));
         // No child points to a NULL.
-        if old.iter().any(|value| value.form == Form::Null) || new.as_ref().is_some_and(is_same) {
+        if old.iter().any(|value| value.form == Form::Null) || new.as_ref().is_some_and(is_unchanged) {
             return Ok(None);
         }
         let new = if reaction == Reaction::SetNull { Some(vec![Value::NULL; old.len()]) } else { new };
@@ -36,15 +34,21 @@ impl Effect {
     }
 }
 
-/// The row once a cascade has set the columns of this search.
-pub fn moved(table: &TrackedTable, search: usize, row: &[Value], values: &[Value]) -> Vec<Value> {
+fn is_same(one: &Value, other: &Value) -> bool {
+    one.is_spelled() && other.is_spelled() && one.bytes == other.bytes
+}
+
+/// The row once a cascade has set the columns of this search, where the parent's have changed from `old` to `new`.
+pub fn moved(table: &TrackedTable, search: usize, row: &[Value], old: &[Value], new: &[Value]) -> Vec<Value> {
     let kept = table
         .columns
         .iter()
         .zip(row)
         .map(|(column, value)| if column.follows_cascades { Value::default() } else { value.clone() });
     let mut row: Vec<_> = kept.collect();
-    for (index, value) in table.searches[search].iter().zip(values) {
+    // In the others the child keeps its own spelling.
+    let changed = table.searches[search].iter().zip(old.iter().zip(new)).filter(|(_, (old, new))| !is_same(old, new));
+    for (index, (_, value)) in changed {
         row[*index] = value.clone();
         while row[*index].bytes.pop_if(|last| table.columns[*index].is_padded && *last == b' ').is_some() {}
     }
@@ -72,8 +76,7 @@ impl Reached {
             return;
         }
         // Only MySQL knows whether another spelling is equal.
-        let is_equal =
-            |(index, wanted): (&usize, &Value)| row[*index].is_spelled() && row[*index].bytes == wanted.bytes;
+        let is_equal = |(index, wanted): (&usize, &Value)| is_same(&row[*index], wanted);
         self.is_sure &= table.searches[search].iter().zip(&effect.old).all(is_equal);
         let is_deleted = effect.new.is_none();
         self.is_sure &= match table.primary_key(row) {

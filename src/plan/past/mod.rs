@@ -4,13 +4,15 @@
 //! the log has changed since, a [`History`] keeps that, and a [`Replay`] puts the two together. Each batch of [`Changes`]
 //! carries the sweeps that take its place if they cannot.
 
+mod answers;
 mod effect;
 mod history;
 mod recorder;
 mod replay;
 mod tracked;
 
+pub use answers::{Question, Unanswerable};
 pub use history::{History, Moment};
 pub use recorder::{Changes, Recorder};
 pub(super) use recorder::{Outputs, RowReader};
-pub use replay::{Question, Replay, Unanswerable};
+pub use replay::Replay;

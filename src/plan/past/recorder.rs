@@ -42,6 +42,8 @@ pub(super) struct RowChange {
     pub old: Option<Vec<Value>>,
     /// `None` for a column that keeps its value, or in an insert takes its default.
     pub new: Option<Vec<Option<Value>>>,
+    /// See [`Change::may_be_replace`]. Columns that seem to keep their values may have taken their defaults.
+    pub may_be_replace: bool,
     pub may_cascade: bool,
     pub doubts: Doubts,
 }
@@ -69,6 +71,11 @@ impl Changes {
     /// Whether some of its work is not known yet.
     pub fn needs_past(&self) -> bool {
         self.has_doubts || !self.old_lookups.is_empty()
+    }
+
+    /// Whether the reader's position waits for it.
+    pub fn is_answered(&self) -> bool {
+        self.needs_past() || self.has_ddl
     }
 
     /// Adds the stretch that follows. That one must not have lost any table.
@@ -173,7 +180,11 @@ impl Recorder {
     pub(in crate::plan) fn record(&mut self, reader: &RowReader, change: Change, may_cascade: bool, doubts: Doubts) {
         let RowReader { table, sources } = reader;
         let is_doubtful = doubts.cascades || !doubts.rules.is_empty();
-        let matters = reader.is_needed(may_cascade) && sources.iter().any(|source| source.is_altered_by(change));
+        // On a parent, a REPLACE is logged as a delete and an insert.
+        let may_be_replace =
+            change.may_be_replace && table.children.is_empty() && sources.iter().any(|it| it.is_left_out_of(change));
+        let matters = reader.is_needed(may_cascade)
+            && (may_be_replace || sources.iter().any(|source| source.is_altered_by(change)));
         if !is_doubtful && !matters {
             return;
         }
@@ -183,11 +194,15 @@ impl Recorder {
             source.read(image, &mut value);
             value
         };
-        let set = |image| sources.iter().map(|source| source.is_set_by(change).then(|| read(source, image))).collect();
+        // A REPLACE needs the values that it has set to what they were, too.
+        let is_set =
+            |source: &ValueSource| !source.is_left_out_of(change) && (may_be_replace || source.is_altered_by(change));
+        let set = |image| sources.iter().map(|source| is_set(source).then(|| read(source, image))).collect();
         self.changes.rows.push(RowChange {
             table: table.clone(),
             old: change.old.map(|image| sources.iter().map(|source| read(source, image)).collect()),
             new: change.new.map(set),
+            may_be_replace,
             may_cascade,
             doubts,
         });

@@ -3,51 +3,24 @@
 //! A snapshot never changes, so it can be asked in any order. The rows are first walked to gather questions, level by
 //! level of their cascades, and then once more in earnest.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
+use super::answers::{Answers, MOST_ROWS, Question, Unanswerable};
 use super::effect::{Effect, Reached, moved};
-use super::history::{Moment, RowIndex};
 use super::recorder::RowChange;
 use super::tracked::{Child, PRIMARY_KEY, TrackedRule, TrackedTable, TrackedTables};
-use super::{Changes, History};
-use crate::model::{Form, TableName, Value};
+use super::{Changes, History, Moment};
+use crate::model::{Form, Value};
 use crate::plan::{Reason, Work};
 use crate::rules::{Age, Rules};
 
-/// The most rows that are held from the snapshot, or that one change may reach.
-const MOST_ROWS: usize = 250_000;
+/// The most rows that one [`Replay::advance`] walks. The same ones may be reached again and again.
+const MOST_WALKED: usize = 4 * MOST_ROWS;
 /// Questions are gathered for no more changes than this, so that one large cascade does not fail its neighbours' too.
 const CHANGES_AT_ONCE: usize = 2000;
-
-/// The past does not have the answer, or it is too large.
-#[derive(Debug)]
-pub struct Unanswerable;
-
-/// Asks for the rows that have any of these `values` in the `search` columns.
-pub struct Question {
-    table: Arc<TrackedTable>,
-    search: usize,
-    pub values: Vec<Vec<Value>>,
-    hashes: HashSet<Option<u64>>,
-}
-
-impl Question {
-    pub fn table(&self) -> &TableName {
-        &self.table.name
-    }
-
-    /// What to select.
-    pub fn columns(&self) -> Vec<&str> {
-        self.table.columns.iter().map(|column| column.name.as_str()).collect()
-    }
-
-    pub fn search(&self) -> Vec<&str> {
-        self.table.searches[self.search].iter().map(|index| self.table.columns[*index].name.as_str()).collect()
-    }
-}
 
 pub struct Replay {
     rules: Arc<Rules>,
@@ -55,11 +28,8 @@ pub struct Replay {
     changes: VecDeque<RowChange>,
     /// When the snapshot was begun.
     since: Moment,
-    /// What the snapshot has been asked, and has answered.
-    asked: HashMap<TableName, HashSet<(usize, Vec<Value>)>>,
-    answers: HashMap<TableName, RowIndex>,
-    answered_rows: usize,
-    questions: BTreeMap<(TableName, usize), Question>,
+    pub answers: Answers,
+    walked: usize,
     /// Each is of a size to be sent at once.
     pub works: Vec<Work>,
 }
@@ -75,21 +45,23 @@ impl Replay {
             tracked: changes.tracked.clone(),
             changes: std::mem::take(&mut changes.rows).into(),
             since,
-            asked: HashMap::default(),
-            answers: HashMap::default(),
-            answered_rows: 0,
-            questions: BTreeMap::new(),
+            answers: Answers::default(),
+            walked: 0,
             works: Vec::new(),
         }
     }
 
-    /// Roughly how many rows the next [`Self::advance`] has to walk.
-    pub fn size(&self) -> usize {
-        self.answered_rows + self.changes.len()
+    /// About the most rows that the next [`Self::advance`] may have to walk.
+    pub fn size(&self, history: &History) -> usize {
+        let searches =
+            |change: &&RowChange| change.cascades() || change.old.iter().flatten().any(|it| it.form == Form::Unknown);
+        self.changes.len()
+            + self.changes.iter().take(CHANGES_AT_ONCE).filter(searches).count() * (self.answers.rows + history.size())
     }
 
     /// Goes on as far as it can. Returns what the snapshot must be asked first, or nothing when it is done.
     pub fn advance(&mut self, history: &mut History) -> Result<Vec<Question>, Unanswerable> {
+        self.walked = 0;
         while !self.changes.is_empty() {
             let changes = std::mem::take(&mut self.changes);
             let count = changes.len().min(CHANGES_AT_ONCE);
@@ -97,34 +69,19 @@ impl Replay {
             self.changes = changes;
             gathered?;
             for _ in 0..count {
-                let Some(change) = self.changes.pop_front_if(|_| self.questions.is_empty()) else { break };
+                let Some(change) = self.changes.pop_front_if(|_| !self.answers.has_questions()) else { break };
                 let walked = self.walk(&change, history, true);
-                if walked.is_err() || !self.questions.is_empty() {
+                if walked.is_err() || self.answers.has_questions() {
                     self.changes.push_front(change);
                 }
                 walked?;
             }
-            if !self.questions.is_empty() {
-                return Ok(std::mem::take(&mut self.questions).into_values().collect());
+            if self.answers.has_questions() {
+                return Ok(self.answers.take_questions());
             }
-            (self.asked, self.answers, self.answered_rows) = Default::default();
+            self.answers = Answers::default();
         }
         Ok(Vec::new())
-    }
-
-    /// Takes one row of the answer to a question.
-    pub fn learn(&mut self, question: &Question, row: &[Value]) -> Result<(), Unanswerable> {
-        let Question { table, search, hashes, .. } = question;
-        let hash = table.hash(*search, &table.values_of(*search, row));
-        // MySQL has found it by a comparison that is not ours, so it would never be found again.
-        let is_foreign = hash.is_some() && !hashes.contains(&hash) && !hashes.contains(&None) && *search != PRIMARY_KEY;
-        self.answered_rows += 1;
-        if is_foreign || self.answered_rows > MOST_ROWS {
-            return Err(Unanswerable);
-        }
-        let answers = self.answers.entry(table.name.clone()).or_default();
-        answers.add(table, [*search].into_iter(), row, self.answered_rows as Moment);
-        Ok(())
     }
 
     /// Tells the history what it can of the changes that are left, without the snapshot.
@@ -132,7 +89,8 @@ impl Replay {
         for change in &self.changes {
             let RowChange { table, old, new, .. } = change;
             let unknown = vec![Value::default(); table.columns.len()];
-            let after = new.as_ref().map(|new| overlaid(old.as_ref().unwrap_or(&unknown), new));
+            let before = old.as_ref().filter(|_| !change.may_be_replace).unwrap_or(&unknown);
+            let after = new.as_ref().map(|new| overlaid(before, new));
             remember(change, after.as_slice(), history);
             if change.cascades() {
                 history.note_unsure();
@@ -151,16 +109,20 @@ impl Replay {
         let befores = match old {
             Some(old) if new.is_none() && !cascades && doubts.rules.is_empty() => vec![old.clone()],
             Some(old) => self.complete(table, old, history)?,
-            None => vec![table.columns.iter().map(|column| column.default.clone()).collect()],
+            None => vec![self.defaults(table, history)],
         };
         let mut afters = Vec::new();
         let mut steps = Vec::new();
         for before in befores {
             let after = new.as_ref().map(|new| overlaid(&before, new));
-            for rule in table.rules.iter().filter(|rule| in_earnest && doubts.rules.contains(&rule.id)) {
-                self.react(rule, old.as_ref().map(|_| &before[..]), after.as_deref(), Reason::PartialImage);
+            let replacement =
+                new.as_ref().filter(|_| change.may_be_replace).map(|new| overlaid(&self.defaults(table, history), new));
+            for after in [after.clone()].into_iter().chain(replacement.map(Some)) {
+                for rule in table.rules.iter().filter(|rule| in_earnest && doubts.rules.contains(&rule.id)) {
+                    self.react(rule, old.as_ref().map(|_| &before[..]), after.as_deref(), Reason::PartialImage);
+                }
+                afters.extend(after.filter(|after| !afters.contains(after)));
             }
-            afters.extend(after.clone());
             if cascades {
                 steps.push((table.clone(), before, after));
             }
@@ -169,7 +131,7 @@ impl Replay {
             history.note_unsure();
         }
         self.cascade(steps, history, in_earnest, doubts.cascades)?;
-        if in_earnest && self.questions.is_empty() {
+        if in_earnest && !self.answers.has_questions() {
             remember(change, &afters, history);
         }
         Ok(())
@@ -215,7 +177,8 @@ impl Replay {
                 }
                 let table = self.tracked.tables.get(&child.table).ok_or(Unanswerable)?.clone();
                 for row in self.find(&table, child.search, effect.old.clone(), history)?.unwrap_or_default() {
-                    let changed = effect.new.as_ref().map(|values| moved(&table, child.search, &row, values));
+                    let changed =
+                        effect.new.as_ref().map(|values| moved(&table, child.search, &row, &effect.old, values));
                     let sees = |rule: &&TrackedRule| changed.is_none() || rule.sees_search[child.search];
                     for rule in table.rules.iter().filter(|_| in_earnest && reacts).filter(sees) {
                         self.react(rule, Some(&row), changed.as_deref(), Reason::Cascade);
@@ -233,7 +196,7 @@ impl Replay {
                 }
             }
         }
-        reached.finish(history, self.since, self.questions.is_empty());
+        reached.finish(history, self.since, !self.answers.has_questions());
         Ok(())
     }
 
@@ -245,21 +208,23 @@ impl Replay {
         values: Vec<Value>,
         history: &History,
     ) -> Result<Option<Vec<Vec<Value>>>, Unanswerable> {
-        if !history.is_whole(&table.name, self.since) || !values.iter().all(Value::is_spelled) {
+        if !history.is_whole(&table.name, self.since)
+            || !table.can_ask_for(search, &values)
+            || self.walked > MOST_WALKED
+        {
             return Err(Unanswerable);
         }
         let hash = table.hash(search, &values);
-        let asked = (search, values);
-        if !self.asked.get(&table.name).is_some_and(|all| all.contains(&asked)) {
-            let new = || Question { table: table.clone(), search, values: Vec::new(), hashes: HashSet::default() };
-            let question = self.questions.entry((table.name.clone(), search)).or_insert_with(new);
-            question.values.push(asked.1.clone());
-            question.hashes.insert(hash);
-            self.asked.entry(table.name.clone()).or_default().insert(asked);
-            return Ok(None);
-        }
-        let in_snapshot = self.answers.get(&table.name).into_iter().flat_map(|answers| answers.find(search, hash));
-        Ok(Some(history.find(table, (search, hash), in_snapshot.map(|(_, row)| row), self.since)))
+        let Some(in_snapshot) = self.answers.find(table, search, values) else { return Ok(None) };
+        let rows = history.find(table, (search, hash), in_snapshot.into_iter(), self.since);
+        self.walked += rows.len();
+        Ok(Some(rows))
+    }
+
+    /// A schema that was read after the snapshot was begun may show a later default.
+    fn defaults(&self, table: &TrackedTable, history: &History) -> Vec<Value> {
+        let is_known = history.is_whole(&table.name, self.since);
+        table.columns.iter().map(|column| if is_known { column.default.clone() } else { Value::default() }).collect()
     }
 
     fn react(&mut self, tracked: &TrackedRule, before: Option<&[Value]>, after: Option<&[Value]>, reason: Reason) {
@@ -303,8 +268,13 @@ fn overlaid(row: &[Value], values: &[Option<Value>]) -> Vec<Value> {
 }
 
 /// Tells the history of a logged change, after which the row has these versions.
-fn remember(RowChange { table, old, new, .. }: &RowChange, afters: &[Vec<Value>], history: &mut History) {
-    let is_unchanged = old.is_some() && new.as_ref().is_some_and(|new| new.iter().all(Option::is_none));
+fn remember(
+    RowChange { table, old, new, may_be_replace, .. }: &RowChange,
+    afters: &[Vec<Value>],
+    history: &mut History,
+) {
+    let is_unchanged =
+        old.is_some() && !may_be_replace && new.as_ref().is_some_and(|new| new.iter().all(Option::is_none));
     if is_unchanged || !table.keeps_rows() {
         return;
     }

@@ -25,6 +25,8 @@ const PLAIN_COLLATIONS: [&str; 8] = [
     "uca1400_ai_ci",
 ];
 
+const LOSSLESS: [&str; 3] = ["utf", "ucs2", "latin1_"];
+
 #[derive(Default)]
 pub struct TrackedTables {
     /// Only those that a snapshot shows as they were.
@@ -54,6 +56,8 @@ pub struct TrackedColumn {
     /// It is generated, and may change when a foreign key does.
     pub follows_cascades: bool,
     comparison: Comparison,
+    /// Its character set has several codes for some characters, so a value does not tell its bytes.
+    is_lossy: bool,
 }
 
 #[derive(PartialEq, Clone, Copy)]
@@ -161,7 +165,8 @@ impl TrackedTable {
         let child = schema.table(name)?;
         let is_alike = |(own, theirs): &(String, String)| {
             child.column(own).zip(parent.column(theirs)).is_some_and(|(own, theirs)| {
-                own.kind.shape().is_some() && (spell_alike(&own.kind, &theirs.kind) || own.has_type_of(theirs))
+                own.kind.shape().is_some()
+                    && (own.has_type_of(theirs) || spell_alike(&own.kind, &theirs.kind) && pads_alike(own, theirs))
             })
         };
         Some(Child {
@@ -211,6 +216,14 @@ impl TrackedTable {
         self.searches[search].iter().map(|index| row[*index].clone()).collect()
     }
 
+    /// Whether a query with these values finds the rows that have them.
+    pub fn can_ask_for(&self, search: usize, values: &[Value]) -> bool {
+        let is_exact = |(index, value): (&usize, &Value)| {
+            value.is_spelled() && (value.bytes.is_ascii() || !self.columns[*index].is_lossy)
+        };
+        self.searches[search].iter().zip(values).all(is_exact)
+    }
+
     /// The same for any values that the search would find by each other. `None` if they may equal any others.
     pub fn hash(&self, search: usize, values: &[Value]) -> Option<u64> {
         let mut hasher = DefaultHasher::new();
@@ -248,8 +261,21 @@ impl TrackedColumn {
             is_padded: matches!(column.kind, ColumnType::Text { padded: true, .. }),
             follows_cascades: following.contains(&&*column.name),
             comparison,
+            is_lossy: column
+                .definition
+                .collation
+                .as_ref()
+                .is_some_and(|name| !LOSSLESS.iter().any(|it| name.starts_with(it))),
         }
     }
+}
+
+/// InnoDB compares a CHAR with its padding, and under a NO PAD collation a SELECT does not.
+fn pads_alike(one: &Column, other: &Column) -> bool {
+    let is_padded = |column: &Column| matches!(column.kind, ColumnType::Text { padded: true, .. });
+    let counts_spaces =
+        one.definition.collation.as_ref().is_some_and(|name| name.contains("_0900_") || name.contains("nopad"));
+    !counts_spaces || !is_padded(one) && !is_padded(other)
 }
 
 fn sets_null(name: &TableName, schema: &Schema) -> bool {
