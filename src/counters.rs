@@ -57,7 +57,7 @@ impl Default for Counters {
             queries: labelled("queries_total", "The daemon's own SELECTs.", &["kind", "result"]),
             first_deletes: deletes.with_label_values(&["first"]),
             second_deletes: deletes.with_label_values(&["second"]),
-            swept_keys: plain("swept_keys_total", "Keys deleted by sweeps."),
+            swept_keys: plain("swept_keys_total", "Keys deleted by sweeps and by match rules."),
             late_writes: plain("late_writes_total", "Values that the watch deleted since they might be old."),
             unwatched_keys: plain("unwatched_keys_total", "Changed keys that were not watched for the whole time."),
             invalidation_seconds: register(&registry, Histogram::with_opts(invalidation)),

@@ -114,7 +114,7 @@ impl Reader {
                 assert!(self.is_in_xa || self.planner.work.rules().any(|rule| rule == 0), "rows were passed over");
             }
             Event::Statement(statement, ran) => {
-                if let Some(write) = self.planner.statement(statement, ran, &wire::cursor().boundary()) {
+                if let Some(write) = self.planner.statement(*statement, ran, &wire::cursor().boundary()) {
                     self.planner.write(&write);
                 }
                 self.planner.update(self.planner.outdated.tables.clone().into_iter().map(|name| (name, None)));
@@ -122,12 +122,12 @@ impl Reader {
             }
             Event::ServerStart => self.planner.server_start(),
             Event::Xa(step) => {
-                match step {
+                match *step {
                     Xa::Start => self.is_in_xa = true,
                     Xa::Prepare(_) | Xa::CommitAtOnce => self.is_in_xa = false,
                     Xa::Commit(_) | Xa::Rollback(_) => {}
                 }
-                self.planner.xa(step);
+                self.planner.xa(*step);
             }
             Event::Unknown(_) => self.planner.sweep_all(Reason::UnknownEvent),
         }

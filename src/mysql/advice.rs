@@ -24,8 +24,8 @@ pub async fn warnings(mysql: &mut Connection) -> Result<Vec<String>> {
     }
     if let Some(image) = variables.get("binlog_row_image").filter(|image| !image.starts_with("FULL")) {
         warnings.push(format!(
-            "binlog_row_image is {image}, so a change sweeps each rule whose columns it leaves out. \
-             Run: SET GLOBAL binlog_row_image = 'FULL'"
+            "binlog_row_image is {image}, so the columns that it leaves out cost a query, or a sweep if the daemon is \
+             over 10 s behind. Run: SET GLOBAL binlog_row_image = 'FULL'"
         ));
     }
     Ok(warnings)

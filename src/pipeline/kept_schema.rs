@@ -106,7 +106,7 @@ impl Follower<'_> {
         loop {
             while let Some(event) = binlog.next(&mut self.cursor)? {
                 let Event::Statement(statement, ran) = event else { continue };
-                self.planner.statement(statement, ran, &self.cursor.boundary());
+                self.planner.statement(*statement, ran, &self.cursor.boundary());
                 let Planner { outdated, schema, .. } = &mut self.planner;
                 if !outdated.is_empty() {
                     let tables = match outdated.is_total {

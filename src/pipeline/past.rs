@@ -1,6 +1,7 @@
 //! The task that looks in the past. It takes the reader's batches of changes in order, and answers those that need it
 //! with exact keys, or else with their sweeps. Other keys do not wait for it.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -274,9 +275,8 @@ impl Task {
         let (Some(Held { snapshot, since, .. }), Some(query)) = (held, &rule.lookup) else { return false };
         let since = *since;
         let queries = async {
-            if !self.lookup_tables.contains_key(&id) {
-                let tables = listing::tables_behind(&mut snapshot.mysql, &query.words()).await?;
-                self.lookup_tables.insert(id, tables);
+            if let Entry::Vacant(unknown) = self.lookup_tables.entry(id) {
+                unknown.insert(listing::tables_behind(&mut snapshot.mysql, &query.words()).await?);
             }
             while !rows.is_empty() {
                 let (some, rest) = rows.split_at(lookup::count_for_one_query(rule, rows));

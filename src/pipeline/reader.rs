@@ -238,9 +238,9 @@ impl Reader {
                         self.rows.count(rule, rows.op, count);
                     }
                 }
-                Event::Statement(statement, ran) => self.plan_statement(statement, ran).await?,
+                Event::Statement(statement, ran) => self.plan_statement(*statement, ran).await?,
                 Event::ServerStart => self.planner.server_start(),
-                Event::Xa(step) => self.planner.xa(step),
+                Event::Xa(step) => self.planner.xa(*step),
                 Event::Unknown(kind) => {
                     tracing::warn!(kind, position = %self.cursor.boundary(), "an event is not understood");
                     self.planner.sweep_all(Reason::UnknownEvent);

@@ -142,7 +142,9 @@ impl Earlier {
         changes.changed.extend(alteration.modified.iter().filter(|name| !is_known(name)).cloned());
         let mut retyped = alteration.removed.clone();
         for old in &mut self.columns {
-            if !is_named(&alteration.modified, &old.name) && !(alteration.converts_text && old.kind.has_charset()) {
+            let is_modified =
+                is_named(&alteration.modified, &old.name) || alteration.converts_text && old.kind.has_charset();
+            if !is_modified {
                 continue;
             }
             let new = now.column(&old.name).filter(|_| !is_named(&self.unsure, &old.name));

@@ -179,14 +179,14 @@ impl Log {
             Event::TableMap { id, body } => self.planner.table_map(id, body),
             Event::Rows(rows) => drop(self.planner.rows(&rows)),
             Event::Statement(statement, ran) => {
-                let write = self.planner.statement(statement, ran, &self.point(0));
+                let write = self.planner.statement(*statement, ran, &self.point(0));
                 self.statements += 1;
                 if let Some(write) = write.filter(|write| !self.planner.is_ignored(write, &self.ignored)) {
                     self.planner.write(&write);
                 }
             }
             Event::ServerStart => self.planner.server_start(),
-            Event::Xa(step) => self.planner.xa(step),
+            Event::Xa(step) => self.planner.xa(*step),
             Event::Unknown(_) => self.planner.sweep_all(Reason::UnknownEvent),
         }
         if self.planner.outdated.is_urgent {

@@ -135,8 +135,9 @@ fn check_cascades(rule: &Rule, tables: &[TableName], schema: &Schema, report: &m
     report.warning(
         "cascades",
         format!(
-            "changes to {first}{others} cascade into {} without being logged, so they can cost a sweep. \
-             If they are frequent, change the child rows first, in the same transaction",
+            "changes to {first}{others} cascade into {} without being logged, so each costs a query, or a sweep \
+             if the daemon is over 10 s behind or has just restarted. Only a rule whose key has just the foreign key's \
+             columns needs neither",
             rule.table
         ),
     );

@@ -33,6 +33,7 @@ const AUTO_INCREMENT: u8 = 3;
 const CHARSET: u8 = 4;
 const CATALOG: u8 = 6;
 
+/// One is moved for every event, so the rare and large variants are boxed.
 pub enum Event<'a> {
     /// Nothing to act on.
     Quiet,
@@ -42,8 +43,8 @@ pub enum Event<'a> {
     },
     Rows(Rows<'a>),
     /// With the seconds, by the server's clock, during which it ran.
-    Statement(Statement, RangeInclusive<u64>),
-    Xa(Xa),
+    Statement(Box<Statement>, RangeInclusive<u64>),
+    Xa(Box<Xa>),
     /// The server was started, which emptied its MEMORY tables.
     ServerStart,
     /// An incident, or an event of this type that is unknown or malformed.
@@ -99,12 +100,12 @@ fn try_read<'a>(event: &'a [u8], cursor: &mut Cursor) -> Option<Event<'a>> {
             let (stands_alone, is_xa) = (body.get(12)? & STANDALONE_FLAG != 0, body[12] & PREPARED_XA_FLAG != 0);
             cursor.begin(Some(gtid), if stands_alone { Group::Announced } else { Group::Open }, seconds);
             if is_xa {
-                return Some(Event::Xa(Xa::Start));
+                return Some(Event::Xa(Xa::Start.into()));
             }
         }
         XA_PREPARE => {
             cursor.group = Group::Ending;
-            return xa_prepare(ParseBuf(body)).map(Event::Xa);
+            return xa_prepare(ParseBuf(body)).map(|step| Event::Xa(step.into()));
         }
         // None of these changes a row by itself.
         STOP | INTVAR | APPEND_BLOCK | DELETE_FILE | RAND | USER_VAR | BEGIN_LOAD_QUERY | IGNORABLE | ROWS_QUERY
@@ -142,13 +143,13 @@ fn query(kind: u8, seconds: u32, body: &[u8], cursor: &mut Cursor) -> Option<Eve
     }
     let mut lexer = Lexer::new(&text);
     let (group, event) = if lexer.eat("XA START") {
-        (Group::Open, Event::Xa(Xa::Start))
+        (Group::Open, Event::Xa(Xa::Start.into()))
     } else if lexer.eat("XA END") {
         (Group::Open, Event::Quiet)
     } else if lexer.eat("XA COMMIT") {
-        (Group::Ending, Event::Xa(Xa::Commit(xid(lexer)?)))
+        (Group::Ending, Event::Xa(Xa::Commit(xid(lexer)?).into()))
     } else if lexer.eat("XA ROLLBACK") {
-        (Group::Ending, Event::Xa(Xa::Rollback(xid(lexer)?)))
+        (Group::Ending, Event::Xa(Xa::Rollback(xid(lexer)?).into()))
     } else if matches!(&*text, b"COMMIT" | b"ROLLBACK") {
         (Group::Ending, Event::Quiet)
     } else {
@@ -156,7 +157,7 @@ fn query(kind: u8, seconds: u32, body: &[u8], cursor: &mut Cursor) -> Option<Eve
         // Both numbers are cut to whole seconds, and MariaDB's duration may be negative.
         let took = u64::try_from(little_endian(&fixed[4..8]) as i32).unwrap_or(0);
         let ran = u64::from(seconds).saturating_sub(1)..=u64::from(seconds) + took + 1;
-        (if cursor.group == Group::Open { Group::Open } else { Group::Ending }, Event::Statement(statement, ran))
+        (if cursor.group == Group::Open { Group::Open } else { Group::Ending }, Event::Statement(statement.into(), ran))
     };
     cursor.group = group;
     Some(event)

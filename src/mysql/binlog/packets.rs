@@ -42,6 +42,9 @@ impl Packets {
             return None;
         }
         let first = std::mem::replace(&mut self.start, at) + 4;
+        if at - first < FULL {
+            return Some(first..at);
+        }
         // Close the gaps that the headers of continuations leave.
         let mut gaps = 0;
         for from in (first..=at).step_by(FULL + 4).skip(1) {
