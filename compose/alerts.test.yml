@@ -19,7 +19,7 @@ tests:
       - {series: 'unstale_lag_seconds{job="unstale",instance="a"}', values: 1x60}
       - {series: 'unstale_rules_broken{job="unstale",instance="a"}', values: 0x60}
       - {series: 'unstale_checkpoint_age_seconds{job="unstale",instance="a"}', values: 1x60}
-      - {series: 'unstale_sweeps_total{job="unstale",instance="a",reason="cascade"}', values: 0+100x60}
+      - {series: 'unstale_sweeps_total{job="unstale",instance="a",reason="start"}', values: 0+100x60}
       - {series: 'unstale_sweeps_total{job="unstale",instance="a",reason="ddl"}', values: 0x10 200x49}
       - {series: 'unstale_sweeps_total{job="unstale",instance="a",reason="lost_log"}', values: 0x60}
       - {series: 'unstale_queries_total{job="unstale",instance="a",kind="value",result="ok"}', values: 0+99x60}

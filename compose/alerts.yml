@@ -86,11 +86,11 @@ groups:
         annotations:
           summary: "Part of the binlog could not be read ({{ $labels.reason }}), so every rule was swept."
 
-      # The reasons left out are either routine, such as cascade and match, or happen once.
+      # The reasons left out happen once, or have an alert of their own.
       - alert: UnstaleSweepingOften
         expr: |
           sum by (job, reason) (
-            increase(unstale_sweeps_total{reason=~"ddl|unlogged_ddl|statement|partial_image|schema_mismatch|xa|overflow|lookup"}[15m])
+            increase(unstale_sweeps_total{reason=~"ddl|unlogged_ddl|statement|cascade|match|partial_image|schema_mismatch|xa|overflow|lookup"}[15m])
           ) > 10
         for: 30m
         labels: {severity: warning}

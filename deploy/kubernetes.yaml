@@ -62,7 +62,7 @@ spec:
           # No CPU limit: throttling would turn a burst of writes into stale reads.
           resources:
             requests: {cpu: 100m, memory: 64Mi}
-            limits: {memory: 256Mi}
+            limits: {memory: 512Mi}
           # An exit with status 2 then shows its cause and remedy in `kubectl describe pod`.
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
