@@ -29,7 +29,6 @@ const MOST_JOINED: usize = 2000;
 /// A longer history is given up, along with its snapshots.
 const MOST_HISTORY: usize = 400_000;
 const REST_AFTER_OVERFLOW: Duration = Duration::from_secs(1);
-const LONGEST_BATCH: Duration = Duration::from_secs(5);
 /// How long an answer waits for a new snapshot, after DDL or a change that has left a gap in the history.
 const LONGEST_RENEWAL: Duration = Duration::from_millis(500);
 const REST_AFTER_FAILED_LOOKUP: Duration = Duration::from_secs(10);
@@ -213,7 +212,7 @@ impl Task {
             }
             return None;
         };
-        let deadline = Instant::now() + LONGEST_BATCH;
+        let deadline = held.deadline();
         let mut is_asked = false;
         let outcome = loop {
             let questions;
@@ -272,8 +271,9 @@ impl Task {
         let rule = &context.settings.rules[id];
         let is_resting = self.lookups_rest_until.get(&id).is_some_and(|until| Instant::now() < *until);
         let held = self.snapshots.before(start, &mut self.history).filter(|_| !is_resting);
-        let (Some(Held { snapshot, since, .. }), Some(query)) = (held, &rule.lookup) else { return false };
-        let since = *since;
+        let (Some(held), Some(query)) = (held, &rule.lookup) else { return false };
+        let (since, deadline) = (held.since, held.deadline());
+        let snapshot = &mut held.snapshot;
         let queries = async {
             if let Entry::Vacant(unknown) = self.lookup_tables.entry(id) {
                 unknown.insert(listing::tables_behind(&mut snapshot.mysql, &query.words()).await?);
@@ -287,7 +287,7 @@ impl Task {
             }
             Ok(())
         };
-        let result = within(Instant::now() + LONGEST_BATCH, queries).await;
+        let result = within(deadline, queries).await;
         context.counters.count_query("past", &result);
         if let Err(error) = result {
             self.lookups_rest_until.insert(id, Instant::now() + REST_AFTER_FAILED_LOOKUP);

@@ -25,6 +25,7 @@ const RENEW_WHEN_IDLE: Duration = Duration::from_secs(2);
 /// The longest that a snapshot may keep DDL waiting.
 const LONGEST_LOCK: Duration = Duration::from_millis(500);
 const QUERY_LIMIT: Duration = Duration::from_secs(2);
+const LONGEST_BATCH: Duration = Duration::from_secs(5);
 /// How long a new snapshot waits for the commits before it to become visible.
 const LONGEST_OPENING: Duration = Duration::from_secs(10);
 pub const CHECK_EVERY: Duration = Duration::from_millis(50);
@@ -51,6 +52,13 @@ pub struct Held {
     pub since: Moment,
     opened_at: Instant,
     locked_at: Option<Instant>,
+}
+
+impl Held {
+    /// When the queries of a batch that starts now are given up.
+    pub fn deadline(&self) -> Instant {
+        (Instant::now() + LONGEST_BATCH).min(self.opened_at + LONGEST_LIFE)
+    }
 }
 
 pub struct Snapshots {

@@ -85,6 +85,18 @@ fn without_a_snapshot_a_cascade_from_many_parents_spares_the_other_children() {
 }
 
 #[test]
+fn a_cascade_spares_the_keys_of_another_primary() {
+    let (mysql, cache) = (MySql::shared(Flavour::main(), SHOP), Redis::default());
+    let daemon = Daemon::new(&mysql, &cache, ORDERS).delay("30ms").started();
+    // This server has no orders from 2000 on.
+    cache.seed(orders(1990..2010));
+    mysql.sql("DELETE FROM buyers WHERE id = 1990");
+    cache.gone(["order:1990"]);
+    daemon.settle();
+    cache.kept(orders(1991..2010));
+}
+
+#[test]
 fn a_cascades_sweep_waits_for_mysql() {
     let (mysql, cache) = (MySql::shared(Flavour::main(), SHOP), Redis::default());
     let link = Forwarder::to(mysql.port);

@@ -25,29 +25,35 @@ const SCHEMA: &str = "
     CREATE TABLE posts (id INT PRIMARY KEY, author INT, reply_to INT, stamp INT,
         FOREIGN KEY (author) REFERENCES users (id) ON DELETE CASCADE,
         FOREIGN KEY (reply_to) REFERENCES posts (id) ON DELETE CASCADE);
-    CREATE TABLE grants (id INT PRIMARY KEY, level INT, stamp INT)";
+    CREATE TABLE grants (id INT PRIMARY KEY, level INT, stamp INT);
+    CREATE TABLE shelves (item INT PRIMARY KEY, shelf INT);
+    INSERT INTO shelves SELECT n, 1 + n DIV 2 FROM rig.thousand WHERE n < 20";
 
-/// Each table with a key's template, and that key in SQL.
-const KEYS: [(&str, &str, &str); 12] = [
-    ("teams", "team:{code}", "'team:', code"),
-    ("users", "user:{id}", "'user:', id"),
-    ("users", "members:{team}", "'members:', team"),
-    ("users", "level:{level}", "'level:', level"),
-    ("orders", "order:{user}:{id}", "'order:', user, ':', id"),
-    ("orders", "number:{id}", "'number:', id"),
-    ("items", "item:{id}", "'item:', id"),
-    ("items", "items:{of_order}", "'items:', of_order"),
-    ("items", "pages:{user}:{id}:*", "'pages:', user, ':', id, ':1'"),
-    ("posts", "post:{id}", "'post:', id"),
-    ("posts", "replies:{reply_to}", "'replies:', reply_to"),
-    ("grants", "grant:{id}:{level}", "'grant:', id, ':', level"),
+/// Each table with a rule's members, and in SQL the key of a row and what that key holds of it.
+const KEYS: [(&str, &str, &str, &str); 14] = [
+    ("teams", r#""key": "team:{code}""#, "'team:', code", "*"),
+    ("users", r#""key": "user:{id}""#, "'user:', id", "*"),
+    ("users", r#""key": "members:{team}""#, "'members:', team", "*"),
+    ("users", r#""key": "level:{level}""#, "'level:', level", "*"),
+    ("users", r#""key": "stamp:{id}", "columns": ["stamp"]"#, "'stamp:', id", "stamp"),
+    ("orders", r#""key": "order:{user}:{id}""#, "'order:', user, ':', id", "*"),
+    ("orders", r#""key": "number:{id}""#, "'number:', id", "*"),
+    ("items", r#""key": "item:{id}""#, "'item:', id", "*"),
+    ("items", r#""key": "items:{of_order}""#, "'items:', of_order", "*"),
+    ("items", r#""match": "pages:{user}:{id}:*""#, "'pages:', user, ':', id, ':1'", "*"),
+    (
+        "items",
+        r#""key": "shelf:{shelf}", "lookup": "SELECT shelf FROM shelves WHERE item = :id""#,
+        "'shelf:', (SELECT shelf FROM shelves WHERE item = items.id)",
+        "*",
+    ),
+    ("posts", r#""key": "post:{id}""#, "'post:', id", "*"),
+    ("posts", r#""key": "replies:{reply_to}""#, "'replies:', reply_to", "*"),
+    ("grants", r#""key": "grant:{id}:{level}""#, "'grant:', id, ':', level", "*"),
 ];
 
 fn rules() -> String {
-    let rule = |(table, key, _): &(&str, &str, &str)| {
-        format!(r#""{table}": {{"{}": "{key}"}}"#, if key.contains('*') { "match" } else { "key" })
-    };
-    format!("{{{}}}", KEYS.iter().map(rule).collect::<Vec<_>>().join(", "))
+    format!("{{{}}}", KEYS.map(|(table, members, ..)| format!(r#""{table}": {{{members}}}"#)).join(", "))
 }
 
 /// For each key that some row gives, those rows.
@@ -55,8 +61,8 @@ type Values = BTreeMap<String, BTreeSet<Vec<Option<Vec<u8>>>>>;
 
 fn values(session: &mut Session) -> Values {
     let mut values = Values::new();
-    for (table, _, key) in KEYS {
-        for row in session.sql(&format!("SELECT CONCAT({key}), {table}.* FROM {table}")) {
+    for (table, _, key, held) in KEYS {
+        for row in session.sql(&format!("SELECT CONCAT({key}), {table}.{held} FROM {table}")) {
             if let Some(key) = &row[0] {
                 values.entry(String::from_utf8(key.clone()).unwrap()).or_default().insert(row);
             }
@@ -73,7 +79,8 @@ fn differing<'a>(before: &'a Values, after: &'a Values) -> impl Iterator<Item = 
 fn all_keys() -> BTreeSet<String> {
     let mut keys = BTreeSet::new();
     for (a, b) in (1..=SIZE).flat_map(|a| (1..=SIZE).map(move |b| (a, b))) {
-        keys.extend(["user", "level", "number", "item", "items", "post", "replies"].map(|name| format!("{name}:{a}")));
+        let names = ["user", "level", "stamp", "number", "item", "items", "shelf", "post", "replies"];
+        keys.extend(names.map(|name| format!("{name}:{a}")));
         keys.extend([
             format!("team:c{a}"),
             format!("members:c{a}"),
