@@ -65,7 +65,6 @@ pub fn large_keyspace(stage: &mut Stage) -> Vec<Finding> {
     let (items, others) =
         (stocked(&cache, "item", stage.size(20_000)), stocked(&cache, "session", stage.size(1_980_000)));
     let size = counted((items.len() + others.len()) as u64, "keys");
-    let plain = plain_scan(&cache);
     let daemon = Daemon::with_defaults(&mysql, &cache, &format!("{{{ITEMS_RULE}, {USERS_RULE}}}"));
     let trial = Trial::start(daemon.set("SWEEP_RATE", UNLIMITED));
 
@@ -75,10 +74,21 @@ pub fn large_keyspace(stage: &mut Stage) -> Vec<Finding> {
         mysql.sql("TRUNCATE items");
         trial.seconds_behind()
     };
-    let ((seconds, gets), deletes) = stopwatch.beside(|| beside_a_reader(&cache, sweep));
+    let [mut plain, mut seconds, mut gets, mut deletes] = [const { Vec::new() }; 4];
+    // One short sweep has too few GETs beside it for a p99.
+    while gets.len() < gets_before.len() {
+        trial.finish();
+        cache.seed(&items);
+        plain.push(plain_scan(&cache));
+        let ((took, more_gets), more_deletes) = stopwatch.beside(|| beside_a_reader(&cache, sweep));
+        seconds.push(took);
+        gets.extend(more_gets);
+        deletes.extend(more_deletes);
+    }
+    let (sweeps, plain, seconds) = (seconds.len(), quantile(plain, 0.5), quantile(seconds, 0.5));
     let tally = trial.tally(&items, &others);
     let speed = Finding {
-        work: "a sweep's first pass".into(),
+        work: format!("a sweep's first pass, median of {sweeps}"),
         size: size.clone(),
         measured: format!("{seconds:.2} s, a plain SCAN {plain:.2} s; {tally}, {} MB", trial.daemon.peak_megabytes()),
         target: format!("within {TIMES_A_PLAIN_SCAN} times the plain SCAN"),
