@@ -36,6 +36,16 @@ fn listed(keys: &[Vec<u8>]) -> String {
     format!("{} ({} in all)", first.join(", "), keys.len())
 }
 
+/// A read with a timeout fails if another test's child process ends at the wrong moment, and its signal lands here.
+fn uninterrupted<T>(mut exchange: impl FnMut() -> RedisResult<T>) -> RedisResult<T> {
+    loop {
+        match exchange() {
+            Err(error) if error.to_string().contains("Interrupted system call") => {}
+            result => return result,
+        }
+    }
+}
+
 impl Cache {
     pub fn port(&self) -> u16 {
         match self {
@@ -49,7 +59,7 @@ impl Cache {
     }
 
     fn single(&self) -> RedisResult<redis::Connection> {
-        let connection = Client::open(self.url())?.get_connection_with_timeout(PATIENCE)?;
+        let connection = uninterrupted(|| Client::open(self.url())?.get_connection_with_timeout(PATIENCE))?;
         connection.set_read_timeout(Some(PATIENCE))?;
         Ok(connection)
     }
@@ -65,7 +75,8 @@ impl Cache {
     }
 
     pub fn try_ask<T: FromRedisValue>(&self, words: impl ToRedisArgs) -> RedisResult<T> {
-        command(words).query(&mut *self.connect()?)
+        let command = command(words);
+        uninterrupted(|| command.query(&mut *self.connect()?))
     }
 
     /// Sends a command, such as `("GET", key)`, and returns its answer.
@@ -80,8 +91,12 @@ impl Cache {
     }
 
     pub fn try_ask_each<T: FromRedisValue>(&self, commands: impl IntoIterator<Item = Cmd>) -> RedisResult<Vec<T>> {
-        let mut connection = self.connect()?;
         let commands: Vec<_> = commands.into_iter().collect();
+        uninterrupted(|| self.send_each(&commands))
+    }
+
+    fn send_each<T: FromRedisValue>(&self, commands: &[Cmd]) -> RedisResult<Vec<T>> {
+        let mut connection = self.connect()?;
         if let Self::Cluster(_) = self {
             return commands.iter().map(|command| command.query(&mut *connection)).collect();
         }
@@ -162,7 +177,8 @@ impl Cache {
         move || {
             // The answer to this comes after every message published so far.
             connection.send_packed_command(&command("PING").get_packed_command()).unwrap();
-            let next = || Vec::<String>::from_redis_value(connection.recv_response().unwrap()).unwrap();
+            let next =
+                || Vec::<String>::from_redis_value(uninterrupted(|| connection.recv_response()).unwrap()).unwrap();
             let messages = std::iter::repeat_with(next).take_while(|words| words[0] == "message");
             messages.map(|mut words| words.remove(2)).collect()
         }

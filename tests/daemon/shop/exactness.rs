@@ -1,5 +1,6 @@
 //! Random changes to tables that cascade in every way. The cache holds each row and each list whole, so a key has cause to
-//! go just if its value has changed. None may be stale, and while the daemon has its snapshot none may go without cause.
+//! go just if its value has changed. None may be stale. While the daemon has its snapshot none may go without cause, but for
+//! a rare one that changed a moment earlier.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -12,6 +13,8 @@ use crate::rig::{Daemon, Flavour, MySql, Redis, Session, knob};
 
 const SIZE: u32 = 8;
 const SHORT_ROUNDS: u32 = 60;
+/// After a cascade that reaches one row in two ways, a row's old versions count until the snapshot is renewed.
+const LONGEST_SNAPSHOT: Duration = Duration::from_secs(15);
 
 /// `stamp` is new at each write, so that no change leaves a row as it was.
 const SCHEMA: &str = "
@@ -155,7 +158,8 @@ fn no_key_is_stale_and_none_goes_without_cause(flavour: Flavour) {
     let mut before = values(&mut session);
     // For each state of the daemon: rounds, rounds with a sweep, outdated keys, and keys that went without cause.
     let mut totals = BTreeMap::<_, [usize; 4]>::new();
-    let (mut round, mut stamp) = (0, 0);
+    let mut outdated_at = BTreeMap::<String, Instant>::new();
+    let (mut round, mut stamp, mut deleted_again) = (0, 0, 0);
     while deadline.map_or(round < SHORT_ROUNDS, |deadline| Instant::now() < deadline) {
         round += 1;
         let state = match dice.u8(..20) {
@@ -194,6 +198,7 @@ fn no_key_is_stale_and_none_goes_without_cause(flavour: Flavour) {
             State::Behind | State::BehindDdl => daemon.resume(),
             State::CaughtUp | State::Migrating => {}
         }
+        let story_has_minimal = story.contains("MINIMAL");
         let _story = Story(story);
         daemon.fence();
         daemon.settle();
@@ -204,9 +209,19 @@ fn no_key_is_stale_and_none_goes_without_cause(flavour: Flavour) {
         let has_swept =
             daemon.metric("unstale_sweeps_total") > if state == State::Stopped { 0.0 } else { sweeps_before };
         // A parent's change names the lists of its children, whether or not it has any.
-        let is_needless = |key: &&String| !["members:", "replies:", "items:"].iter().any(|list| key.starts_with(list));
+        let mut excused = vec!["members:", "replies:", "items:"];
+        // This server logs cascades, and under MINIMAL as if they had written every column.
+        if flavour == Flavour::Mysql96 && story_has_minimal {
+            excused.push("stamp:");
+        }
+        let is_needless = |key: &&String| !excused.iter().any(|prefix| key.starts_with(prefix));
         let needless: Vec<_> = lost.iter().copied().filter(is_needless).collect();
-        assert!(has_swept || needless.is_empty(), "gone without cause or sweep: {needless:?}");
+        if !has_swept {
+            let is_recent = |key: &&String| outdated_at.get(*key).is_some_and(|at| at.elapsed() < LONGEST_SNAPSHOT);
+            assert!(needless.iter().all(is_recent), "gone without cause or sweep: {needless:?}");
+            deleted_again += needless.len();
+        }
+        outdated_at.extend(outdated.iter().map(|key| (key.clone(), Instant::now())));
         let total = totals.entry(state).or_default();
         for (sum, count) in total.iter_mut().zip([1, has_swept.into(), outdated.len(), needless.len()]) {
             *sum += count;
@@ -219,11 +234,11 @@ fn no_key_is_stale_and_none_goes_without_cause(flavour: Flavour) {
             flavour.name()
         );
     }
+    println!("exactness: {}, seed {seed}: {deleted_again} of those went in rounds without a sweep", flavour.name());
+    let outdated: usize = totals.values().map(|[.., outdated, _]| outdated).sum();
+    assert!(outdated > round as usize, "the rounds tested too little");
+    assert!(deleted_again <= 10 + outdated / 100, "{deleted_again} keys went without cause or sweep");
     // A machine that stalls can cost the daemon a snapshot, so a few rounds may sweep.
-    assert!(
-        totals.values().map(|[.., outdated, _]| outdated).sum::<usize>() > round as usize,
-        "the rounds tested too little"
-    );
     for state in [State::CaughtUp, State::Behind, State::Migrating] {
         let [rounds, swept, ..] = totals.get(&state).copied().unwrap_or_default();
         assert!(swept <= 1 + rounds / 5, "{state:?}: {swept} of {rounds} rounds swept");
