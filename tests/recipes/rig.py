@@ -94,6 +94,10 @@ def follows(what: str, answer: Callable[[], object], *change: str) -> None:
     empty_cache()
     truth = answer()
     assert truth != before, f"{what}: the change does not show in the answer {truth!r}"
+    if isinstance(after, dict) and isinstance(truth, dict):
+        # Of many answers, show only the wrong ones.
+        right = [name for name in after if name in truth and after[name] == truth[name]]
+        after, truth = ({name: it[name] for name in it if name not in right} for it in (after, truth))
     assert after == truth, f"{what}: the application says {after!r}, and not {truth!r}"
     empty_cache()
     for key, (value, ttl) in set_aside.items():
