@@ -42,6 +42,30 @@ lint_python() {
   mypy --strict --no-error-summary --cache-dir="$venv/mypy" "$@"
 }
 
+# link_packages FOLDER APP: gives APP the packages of FOLDER/package.json, and puts Node on PATH.
+link_packages() {
+  local packages=$cache/npm/${1//\//-} node
+  node=$(scripts/servers path node)
+  PATH=$venv/bin:$(dirname "$node"):$PATH
+  if ! cmp -s "$1/package.json" "$packages/installed"; then
+    echo "$me: installing JavaScript packages into $packages" >&2
+    rm -rf "$packages"
+    mkdir -p "$packages"
+    cp "$1/package.json" "$packages"
+    npm install --prefix "$packages" --loglevel=error --ignore-scripts --no-audit --no-fund --no-package-lock >&2
+    cp "$1/package.json" "$packages/installed"
+  fi
+  ln -sfn "$packages/node_modules" "$2/node_modules"
+}
+
+# lint_javascript APP: APP is a folder of $scratch with a tsconfig.json. The tools and ESLint's settings are those of
+# tests/readers, put above APP, where it finds them.
+lint_javascript() {
+  link_packages tests/readers "$scratch"
+  cp tests/readers/{package.json,eslint.config.js} "$scratch"
+  (cd "$1" && "$scratch/node_modules/.bin/eslint" --max-warnings=0 . && "$scratch/node_modules/.bin/tsc")
+}
+
 # start NAME COMMAND…
 start() {
   "${@:2}" >"$scratch/$1.log" 2>&1 &
