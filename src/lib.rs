@@ -12,6 +12,7 @@ pub mod cache;
 pub mod commands;
 pub mod config;
 pub mod counters;
+mod decode;
 pub mod engine;
 pub mod error;
 pub mod jobs;

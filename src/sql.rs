@@ -257,6 +257,21 @@ pub fn unquote(name: &str) -> String {
     inside.map_or_else(|| name.to_owned(), |inside| inside.replace("``", "`"))
 }
 
+/// The same for a name that may go on to a JSON member, as in `` `my column`.brand ``.
+pub fn unquote_path(name: &str) -> String {
+    let Some((column, path)) = split_at_dot(name).filter(|_| name.contains('`')) else { return unquote(name) };
+    format!("{}.{}", unquote(column), unquote_path(path))
+}
+
+/// At the first dot. One between backticks is part of a name.
+pub fn split_at_dot(text: &str) -> Option<(&str, &str)> {
+    let mut is_quoted = false;
+    text.split_once(|character| {
+        is_quoted ^= character == '`';
+        character == '.' && !is_quoted
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 /// Each may import only those before it.
-const LAYERS: [&str; 17] = [
-    "model", "error", "sql", "urls", "retry", "rate", "rules", "mysql", "plan", "engine", "cache", "config",
+const LAYERS: [&str; 18] = [
+    "model", "error", "sql", "urls", "retry", "rate", "decode", "rules", "mysql", "plan", "engine", "cache", "config",
     "counters", "jobs", "pipeline", "observe", "commands",
 ];
-const PURE: [&str; 4] = ["model", "rules", "plan", "engine"];
+const PURE: [&str; 5] = ["model", "decode", "rules", "plan", "engine"];
 const IMPURE_WORDS: [&str; 8] =
     ["tokio::", "async ", "Instant::now", ".elapsed()", "SystemTime", "Mutex", "RefCell", "prometheus"];
 

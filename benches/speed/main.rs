@@ -7,6 +7,7 @@ mod rig;
 
 mod catch_up;
 mod exact;
+mod finding_rules;
 mod keys;
 mod latency;
 mod logs;
@@ -27,7 +28,7 @@ type Figures = Vec<(String, String)>;
 type Measure = fn(&mut Stage) -> Figures;
 
 /// `bloom` is first because it reads the table that the last catch-up leaves.
-const OTHERS: [(&str, Measure); 9] = [
+const OTHERS: [(&str, Measure); 10] = [
     ("bloom", rest::bloom),
     ("latency", |stage| latency::commit_to_delete(stage, Server::Plain)),
     ("latency-gtid", |stage| latency::commit_to_delete(stage, Server::Gtid)),
@@ -37,6 +38,7 @@ const OTHERS: [(&str, Measure); 9] = [
     ("takeover", takeover::gap),
     ("idle", rest::idle),
     ("start-up", rest::start_up),
+    ("finding-rules", finding_rules::commands),
 ];
 
 /// Times unstale against real servers on loopback, and prints Markdown tables.

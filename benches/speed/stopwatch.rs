@@ -84,3 +84,18 @@ impl Stopwatch {
         })
     }
 }
+
+/// Runs `work`, and returns its result with the milliseconds of another client's GETs meanwhile.
+pub fn beside_a_reader<T: Send>(cache: &Cache, work: impl FnOnce() -> T + Send) -> (T, Vec<f64>) {
+    let (mut connection, get, mut samples) = (cache.connect().unwrap(), command(("GET", "session:1")), Vec::new());
+    thread::scope(|scope| {
+        let work = scope.spawn(work);
+        while samples.is_empty() || !work.is_finished() {
+            sleep_ms(1);
+            let began = Instant::now();
+            get.exec(&mut *connection).unwrap();
+            samples.push(milliseconds(began.elapsed()));
+        }
+        (work.join().unwrap(), samples)
+    })
+}

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use unstale::model::{Form, Shape, Value};
-use unstale::rules::{Colons, Pattern, Rules, Template, colon_hash};
+use unstale::rules::{Colons, Filter, Pattern, Rules, Template, colon_hash};
 
 const FINGERPRINT: &str = "rule";
 /// Each placeholder multiplies the time that matching takes, and more of them reach no other code.
@@ -52,7 +52,11 @@ fn column(line: &[u8]) -> Option<(Shape, Value)> {
 }
 
 fn check(template: &Template, columns: &[(Shape, Value)]) {
-    if columns.is_empty() || template.placeholders.len() > MOST_PLACEHOLDERS {
+    // A value that a filter cannot read is in no key that an application makes.
+    let may_not_read = |it: &Filter| matches!(it, Filter::Uuid | Filter::Date(_) | Filter::Mod(_) | Filter::Div(_));
+    let is_partial =
+        template.placeholders.iter().any(|it| it.composed.is_some() || it.filters.iter().any(may_not_read));
+    if columns.is_empty() || template.placeholders.len() > MOST_PLACEHOLDERS || is_partial {
         return;
     }
     let mut shapes = Vec::new();
@@ -60,12 +64,12 @@ fn check(template: &Template, columns: &[(Shape, Value)]) {
     let mut parts = Vec::new();
     let mut colons = Colons::default();
     for (placeholder, (shape, value)) in template.placeholders.iter().zip(columns.iter().cycle()) {
-        let part = placeholder.rendered(value);
+        let part = placeholder.rendered(std::slice::from_ref(value));
         // As the planner does for each row.
-        if placeholder.hides_from_sweeps(value) {
+        if placeholder.hides_from_sweeps(std::slice::from_ref(value)) {
             colons.insert(colon_hash(FINGERPRINT, &part));
         }
-        placeholder.recover(&part);
+        placeholder.recover(&part, false);
         shapes.push(BTreeSet::from([shape.clone()]));
         values.push(value.clone());
         parts.push(part);

@@ -193,6 +193,18 @@ impl Endpoint {
         Self { read: Arc::new(move || Err(error.clone())), members: Rc::default() }
     }
 
+    /// The number of its database.
+    pub fn database(&self) -> Result<i64> {
+        Ok(self.address()?.login.database)
+    }
+
+    /// The same server, with another database selected.
+    pub fn in_database(&self, database: i64) -> Self {
+        let read = self.read.clone();
+        let with_database = move || read().map(|it| Address { login: Login { database, ..it.login.clone() }, ..it });
+        Self { read: Arc::new(with_database), members: Rc::default() }
+    }
+
     pub(super) fn address(&self) -> Result<Address> {
         (self.read)()
     }

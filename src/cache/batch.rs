@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use redis::{Cmd, Value, cmd};
 
+use super::sets::Cursor;
 use super::slots::SLOTS;
 use super::values::{self, Seen};
 use super::{Cache, Reply, Request, scripts};
@@ -84,6 +85,13 @@ impl<'a> CommandBatch<'a> {
 
     pub fn delete_field(&mut self, rule: RuleId, key: &[u8], field: &[u8]) {
         self.push(key, cmd("HDEL").arg(key).arg(field).take(), OnRefusal::DeleteInstead(rule, COMMAND_KEY));
+    }
+
+    /// `cursor` is where they were read.
+    pub fn take_off(&mut self, rule: RuleId, set: &[u8], cursor: Cursor, members: &[Vec<u8>]) {
+        for some in members.chunks(MOST_KEYS) {
+            self.push(set, cmd(cursor.remove_command()).arg(set).arg(some).take(), OnRefusal::Report(rule));
+        }
     }
 
     pub fn bump(&mut self, rule: RuleId, key: &[u8]) {

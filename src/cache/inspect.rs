@@ -86,6 +86,26 @@ pub async fn lifetimes(cache: &Cache, keys: impl Iterator<Item = &[u8]>) -> Resu
     Ok(cache.send(requests).await?.into_iter().map(lifetime).collect())
 }
 
+/// What TYPE says of each key. `None` if it is gone, or Redis will not say.
+pub async fn types(cache: &Cache, keys: impl Iterator<Item = &[u8]>) -> Result<Vec<Option<String>>> {
+    let requests = keys.map(|key| cache.request(key, cmd("TYPE").arg(key).take())).collect();
+    Ok(cache.send(requests).await?.into_iter().map(|(_, reply)| reply.read().filter(|name| name != "none")).collect())
+}
+
+/// Like [`content`], but it leaves a string of over `largest` bytes in Redis.
+pub async fn small_content(cache: &Cache, key: &[u8], largest: usize) -> Result<Option<Content>> {
+    match cache.call(key, cmd("STRLEN").arg(key)).await?.read::<usize>() {
+        Some(length) if length > largest => Ok(None),
+        _ => content(cache, key, None).await.map(Some),
+    }
+}
+
+/// The numbers of the databases that hold keys.
+pub async fn databases(cache: &Cache) -> Result<Vec<i64>> {
+    let first = info(cache).await?.into_iter().next().unwrap_or_default();
+    Ok(first.keys().filter_map(|name| name.strip_prefix("db")?.parse().ok()).collect())
+}
+
 /// The keys on all nodes, if Redis will say.
 pub async fn size(cache: &Cache) -> Result<Option<u64>> {
     Ok(cache.broadcast(&cmd("DBSIZE")).await?.into_iter().map(Reply::read::<u64>).sum())

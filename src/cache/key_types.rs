@@ -25,6 +25,7 @@ impl KeyType {
     /// Whether a key that fits the rule only through a text placeholder or a `*` is taken to be one of its own.
     pub fn is_cache_of(self, rule: &Rule) -> bool {
         match self {
+            Self::Collection("set" | "zset") | Self::Unknown if rule.lists_keys() => true,
             Self::Collection(name) => rule.redis_type.as_deref() == Some(name),
             Self::Unknown => rule.redis_type.is_some(),
             Self::Ordinary | Self::Expiring | Self::Missing => true,

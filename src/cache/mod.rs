@@ -16,6 +16,7 @@ mod lease;
 mod scan;
 pub mod scripts;
 mod sentinel;
+pub mod sets;
 mod slots;
 pub mod topology;
 pub mod tracking;

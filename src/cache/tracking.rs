@@ -28,8 +28,9 @@ pub async fn follow(
     started: impl FnOnce(),
     written: impl Fn(Vec<Vec<u8>>),
 ) -> Result<Infallible> {
-    let cached = rules.iter().filter(|rule| rule.kind.caches_rows());
-    let tracker = Tracker::start(cache, cached.map(|rule| rule.key.prefix())).await?;
+    let watched =
+        rules.iter().filter_map(|it| it.kind.member_prefix().or(it.kind.caches_rows().then(|| it.key.prefix())));
+    let tracker = Tracker::start(cache, watched).await?;
     started();
     tracker.follow(written).await
 }

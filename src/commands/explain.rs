@@ -2,77 +2,173 @@
 
 use std::time::Duration;
 
-use super::output::count;
+use serde::Serialize;
+
+use super::output::{count, say_json};
 use super::row::{RowKey, work_for};
-use super::sample::{Limits, Sample};
-use super::servers::Servers;
+use super::sample::{Aim, Limits, Sampler, listed_keys};
+use super::servers::ChosenRules;
 use crate::cache::bloom::{self, Answer};
-use crate::cache::{Content, inspect};
+use crate::cache::{Cache, Content, inspect, topology};
 use crate::config::Settings;
+use crate::counters::Counters;
 use crate::error::{Error, Result, did_you_mean};
-use crate::jobs::Context;
-use crate::model::{Form, Shape, TableName, Value, printable, same_column};
+use crate::jobs::QueryPool;
+use crate::model::{Form, Projection, Shape, TableName, Value, printable};
+use crate::mysql::Connection;
 use crate::mysql::schema::{Column, ColumnType, Table};
 use crate::plan::Work;
 use crate::rules::{KeyShapes, Rule, RuleId};
 
 const MOST_SHOWN: usize = 50;
-const SCAN: Limits = Limits { kept: MOST_SHOWN, looked_at: 5_000_000, time: Duration::from_secs(30), is_census: false };
+const SCAN: Limits =
+    Limits { kept: MOST_SHOWN, looked_at: 5_000_000, time: Duration::from_secs(30), aim: Aim::Examples };
 
-pub async fn run(settings: Settings, table: String, assignments: &[String]) -> Result<()> {
+#[derive(clap::Args)]
+pub struct Options {
+    /// table or database.table
+    table: String,
+    /// Values as SELECT prints them; NULL for none, and 0x… for binary columns
+    #[arg(value_name = "COLUMN=VALUE")]
+    values: Vec<String>,
+    /// Print the keys as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Default, Serialize)]
+struct Explanation {
+    rule: String,
+    effect: String,
+    /// Columns that were not given.
+    needs: Vec<String>,
+    /// Why there is no key.
+    note: Option<String>,
+    keys: Vec<Key>,
+}
+
+#[derive(Default, Serialize)]
+struct Key {
+    key: String,
+    /// A hash's field or a Bloom filter's item.
+    part: Option<String>,
+    protected: bool,
+    /// `None` without Redis.
+    state: Option<String>,
+    /// Some of the keys that a pattern fits, or that a set lists.
+    reaches: Vec<String>,
+}
+
+pub async fn run(settings: Settings, Options { table, values, json }: Options) -> Result<()> {
     if table.contains('*') {
         return Err(Error::Settings(format!("a row is in one table. Name one that {table} stands for")));
     }
-    let Servers { context, schema, shapes, chosen } =
-        Servers::connect(settings, std::slice::from_ref(&table), false).await?;
+    let (mysql, cache) = tokio::join!(Connection::open(&settings.mysql), topology::connect(&settings.redis, false));
+    let (mysql, cache) = (mysql?, cache.inspect_err(|error| note!("Cannot tell which keys are cached. {error}")).ok());
+    let ChosenRules { schema, shapes, chosen } =
+        ChosenRules::read(&settings, mysql, cache.as_ref(), std::slice::from_ref(&table)).await?;
     let name = chosen.first().and_then(|(_, name)| name.as_ref());
     let Some((name, columns)) = name.and_then(|name| Some((name, schema.table(name)?))) else {
         let hint = did_you_mean(&table, schema.tables().map(|(name, _)| &name.table));
         return Err(Error::Settings(format!("there is no table {table}{hint}")));
     };
-    let row = assignments.iter().map(|text| assignment(text, name, columns)).collect::<Result<Vec<_>, _>>();
-    let row = row.map_err(Error::Settings)?;
-    let value = |input: &str| {
-        let given = || row.iter().rfind(|(column, _)| same_column(column, input)).map(|(_, value)| value.clone());
-        name.value_of(input).or_else(given).unwrap_or_default()
-    };
+    // The last value of a column counts.
+    let given =
+        values.iter().rev().map(|text| assignment(text, name, columns)).collect::<Result<(Vec<_>, Vec<_>), _>>();
+    let (given, row) = given.map_err(Error::Settings)?;
 
-    let mut explained = 0;
+    let queries = QueryPool::new(settings.mysql.clone(), Counters::default());
+    let mut explanations = Vec::new();
     for (id, _) in &chosen {
-        let rule = &context.settings.rules[*id];
-        say!("{rule}: {}", effect(rule));
-        let mut missing = rule.inputs();
-        missing.retain(|input| value(input).form == Form::Unknown);
-        missing.sort_unstable();
-        missing.dedup();
-        if !missing.is_empty() {
-            say!("  needs {}", missing.iter().map(|input| format!("{input}=…")).collect::<Vec<_>>().join(" "));
-            continue;
+        let rule = &settings.rules[*id];
+        let value = |input: &str| {
+            let projection = Projection::new(&[input], &given, |input| rule.table.value_of(input, name));
+            projection.ok().and_then(|it| it.apply(&row).pop()).unwrap_or_default()
+        };
+        let (mut explanation, work) = explain(&queries, *id, rule, value).await?;
+        for target in RowKey::all(rule, &work) {
+            let part = target.detail.as_deref().map(printable);
+            let mut key = Key {
+                key: printable(&target.key),
+                part,
+                protected: settings.protect.matches(&target.key),
+                ..Key::default()
+            };
+            if let Some(cache) = cache.as_ref().filter(|_| explanation.keys.len() < MOST_SHOWN) {
+                // One scan serves all of a lookup's patterns, and is shown with the first.
+                let work = explanation.keys.is_empty().then_some(&work);
+                look(&settings, cache, &shapes, (rule, &target, work), &mut key).await?;
+            }
+            explanation.keys.push(key);
         }
-        explained += 1;
-        if let Some(unmet) = rule.when.iter().find(|when| !when.holds(&value(&when.column))) {
-            say!("  no key: {} does not meet the rule's \"when\"", unmet.column);
-            continue;
-        }
-        let inputs: Vec<_> = rule.inputs().into_iter().map(value).collect();
-        let work = context.queries.run("lookup", async |mysql| work_for(mysql, *id, rule, &inputs).await).await;
-        match work {
-            Ok(work) => show(&context, &shapes, *id, &work).await?,
-            Err(error) if rule.lookup.is_some() => say!("  every key of the rule, by a sweep, since {error}"),
-            Err(error) => return Err(error),
-        }
+        explanations.push(explanation);
     }
-    if explained == 0 {
+    if json {
+        say_json(&serde_json::json!({"table": name.to_string(), "rules": explanations}));
+    } else {
+        explanations.iter().for_each(Explanation::show);
+    }
+    if explanations.iter().all(|it| !it.needs.is_empty()) {
         return Err(Error::Settings("each rule needs a column that was not given. Add it as column=value".into()));
     }
     Ok(())
 }
 
-fn assignment(text: &str, name: &TableName, table: &Table) -> Result<(Box<str>, Value), String> {
-    let (column, value) = text.split_once('=').ok_or(format!("\"{text}\" gives no value. Write column=value"))?;
-    let unknown = || format!("{name} has no column {column}{}", did_you_mean(column, table.column_names()));
-    let column = table.column(column).ok_or_else(unknown)?;
-    Ok((column.name.clone(), spell(value, column)?))
+async fn explain(
+    queries: &QueryPool,
+    id: RuleId,
+    rule: &Rule,
+    value: impl Fn(&str) -> Value,
+) -> Result<(Explanation, Work)> {
+    let mut needs: Vec<_> =
+        rule.inputs().into_iter().filter(|it| value(it).form == Form::Unknown).map(String::from).collect();
+    needs.sort_unstable();
+    needs.dedup();
+    let mut work = Work::default();
+    let note = if !needs.is_empty() {
+        None
+    } else if let Some(unmet) = rule.when.iter().find(|when| !when.holds(&value(&when.column))) {
+        Some(format!("no key: {} does not meet the rule's \"when\"", unmet.column))
+    } else {
+        let inputs: Vec<_> = rule.inputs().into_iter().map(value).collect();
+        match queries.run("lookup", async |mysql| work_for(mysql, id, rule, &inputs).await).await {
+            Ok(found) => {
+                work = found;
+                let why = if rule.lookup.is_some() { "the lookup finds none" } else { "a value is NULL" };
+                work.is_empty().then(|| format!("no key: {why}"))
+            }
+            Err(error) if rule.lookup.is_some() => Some(format!("every key of the rule, by a sweep, since {error}")),
+            Err(error) => return Err(error),
+        }
+    };
+    Ok((Explanation { rule: rule.to_string(), effect: effect(rule), needs, note, keys: Vec::new() }, work))
+}
+
+impl Explanation {
+    fn show(&self) {
+        say!("{}: {}", self.rule, self.effect);
+        if !self.needs.is_empty() {
+            say!("  needs {}", self.needs.iter().map(|input| format!("{input}=…")).collect::<Vec<_>>().join(" "));
+        }
+        self.note.iter().for_each(|note| say!("  {note}"));
+        for Key { key, part, protected, state, reaches } in self.keys.iter().take(MOST_SHOWN) {
+            let part = part.as_ref().map(|part| format!(" [{part}]")).unwrap_or_default();
+            let facts: Vec<_> = state.as_deref().into_iter().chain(protected.then_some("protected")).collect();
+            say!("{}", format!("  {key}{part}  {}", facts.join(", ")).trim_end());
+            reaches.iter().for_each(|key| say!("    {key}"));
+        }
+        if self.keys.len() > MOST_SHOWN {
+            say!("  and {} more", self.keys.len() - MOST_SHOWN);
+        }
+    }
+}
+
+/// A column's name, or a JSON member's, with its value.
+fn assignment(text: &str, name: &TableName, table: &Table) -> Result<(String, Value), String> {
+    let (given, value) = text.split_once('=').ok_or(format!("\"{text}\" gives no value. Write column=value"))?;
+    let unknown = || format!("{name} has no column {given}{}", did_you_mean(given, table.column_names()));
+    let (column, _) = table.source(given).ok_or_else(unknown)?;
+    Ok((given.into(), spell(value, column)?))
 }
 
 fn spell(text: &str, column: &Column) -> Result<Value, String> {
@@ -115,41 +211,38 @@ fn effect(rule: &Rule) -> String {
     effect
 }
 
-async fn show(context: &Context, shapes: &KeyShapes, id: RuleId, work: &Work) -> Result<()> {
-    let Context { settings, cache, .. } = context;
-    let rule = &settings.rules[id];
-    let targets = RowKey::all(rule, work);
-    if targets.is_empty() {
-        say!("  no key: {}", if rule.lookup.is_some() { "the lookup finds none" } else { "a value is NULL" });
-    }
-    let protection = |key: &[u8]| if settings.protect.matches(key) { ", protected" } else { "" };
-    for target in targets.iter().take(MOST_SHOWN) {
-        let detail = target.detail.as_deref();
-        if rule.key.has_star() {
-            say!("  {target}");
-        } else if rule.is_bloom() {
-            match bloom::admits(cache, &target.key, detail.unwrap_or_default()).await? {
-                Answer::Admitted => say!("  {target}  admitted"),
-                Answer::Denied => say!("  {target}  denied"),
-                Answer::FailsOpen => say!("  {target}  admitted, like any item: no daemon keeps the filter now"),
-            }
-        } else {
-            say!(
-                "  {target}  {}{}",
-                state(inspect::content(cache, &target.key, detail).await?),
-                protection(&target.key)
-            );
+/// Fills in what Redis has.
+async fn look(
+    settings: &Settings,
+    cache: &Cache,
+    shapes: &KeyShapes,
+    (rule, target, work): (&Rule, &RowKey, Option<&Work>),
+    key: &mut Key,
+) -> Result<()> {
+    let at_least = |is_whole| if is_whole { "" } else { "at least " };
+    let detail = target.detail.as_deref();
+    let mut reached = Vec::new();
+    key.state = Some(if rule.key.has_star() {
+        let Some(work) = work else { return Ok(()) };
+        let mut sample = Sampler { settings, cache, shapes, wanted: &work.sweeps }.take(SCAN, |_, _| {}).await?;
+        let found = sample.by_rule.pop_first().unwrap_or_default().1;
+        reached = found.keys;
+        format!("{}{} cached", at_least(sample.is_whole), count(found.count, "such key"))
+    } else if rule.lists_keys() {
+        let is_whole;
+        (reached, is_whole) = listed_keys(cache, rule, &target.key, MOST_SHOWN).await?;
+        format!("lists {}{}", at_least(is_whole), count(reached.len(), "key"))
+    } else if rule.is_bloom() {
+        match bloom::admits(cache, &target.key, detail.unwrap_or_default()).await? {
+            Answer::Admitted => "admitted".into(),
+            Answer::Denied => "denied".into(),
+            Answer::FailsOpen => "admitted, like any item: no daemon keeps the filter now".into(),
         }
-    }
-    if targets.len() > MOST_SHOWN {
-        say!("  and {} more", targets.len() - MOST_SHOWN);
-    }
-    if !work.sweeps.is_empty() {
-        let mut sample = Sample::take(settings, cache, shapes, &work.sweeps, SCAN).await?;
-        let found = sample.by_rule.remove(&id).unwrap_or_default();
-        found.keys.iter().for_each(|key| say!("    {}  cached{}", printable(key), protection(key)));
-        say!("    {}{} cached", if sample.is_whole { "" } else { "at least " }, count(found.count, "such key"));
-    }
+    } else {
+        state(inspect::content(cache, &target.key, detail).await?)
+    });
+    let show = |key: &Vec<u8>| printable(key) + if settings.protect.matches(key) { " (protected)" } else { "" };
+    key.reaches = reached.iter().take(MOST_SHOWN).map(show).collect();
     Ok(())
 }
 

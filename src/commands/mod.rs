@@ -5,8 +5,13 @@ mod output;
 
 mod adopt;
 mod audit;
+mod census;
 mod check;
+mod compare;
 mod explain;
+mod families;
+mod keys;
+mod proof;
 mod row;
 mod run;
 mod sample;
@@ -41,6 +46,8 @@ struct Arguments {
 enum Command {
     /// Run the daemon (the default)
     Run,
+    /// List the families of keys in Redis, and the rule or the column behind each. Needs no rules
+    Keys(keys::Options),
     /// Test both servers and every rule, and say how to mend each problem. Changes nothing
     Check {
         /// Print the whole report as JSON
@@ -48,13 +55,7 @@ enum Command {
         json: bool,
     },
     /// Show the keys that a row maps to, and whether each is cached now
-    Explain {
-        /// table or database.table
-        table: String,
-        /// Values as SELECT prints them; NULL for none, and 0x… for binary columns
-        #[arg(value_name = "COLUMN=VALUE")]
-        values: Vec<String>,
-    },
+    Explain(explain::Options),
     /// Show the role, position, lag and pending work of the daemon at UNSTALE_LISTEN
     Status {
         /// Print what /status answers
@@ -117,11 +118,16 @@ pub fn main() -> ExitCode {
 }
 
 async fn execute(command: Command, environment: Environment) -> Result<ExitCode> {
-    let settings = || logging::start(&environment).and_then(|()| Settings::read(&environment));
+    let settings_without =
+        |optional| logging::start(&environment).and_then(|()| Settings::read(&environment, optional));
+    let settings = || settings_without(&[]);
     let is_well = match command {
         Command::Run => run::run(settings()?).await.map(|()| true)?,
         Command::Check { json } => check::run(&environment, json).await,
-        Command::Explain { table, values } => explain::run(settings()?, table, &values).await.map(|()| true)?,
+        Command::Keys(options) => keys::run(&environment, settings_without(&[&variables::RULES])?, options).await?,
+        Command::Explain(options) => {
+            explain::run(settings_without(&[&variables::REDIS_URL])?, options).await.map(|()| true)?
+        }
         Command::Status { json } => status::run(&environment, json).await?,
         Command::Adopt => adopt::run(settings()?).await.map(|()| true)?,
         Command::Sweep { tables } => sweep::run(settings()?, &tables).await?,

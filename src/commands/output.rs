@@ -33,6 +33,16 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     format!("{} {noun}{}", HumanCount(number), if number == 1 { "" } else { "s" })
 }
 
+/// `a, b and 7 more`.
+pub fn some_of(items: impl IntoIterator<Item: ToString>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let first = items.by_ref().take(most).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => first,
+        rest => format!("{first} and {} more", HumanCount(rest as u64)),
+    }
+}
+
 pub struct Progress {
     bar: ProgressBar,
     last_line: Cell<Instant>,

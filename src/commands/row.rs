@@ -7,14 +7,14 @@ use crate::jobs::lookup;
 use crate::model::{TableName, Value, printable, unpack};
 use crate::mysql::{Connection, results};
 use crate::plan::{Reason, Work};
-use crate::rules::{Age, Invalidation, Part, Rule, RuleId};
+use crate::rules::{Age, Invalidation, Part, Rule, RuleId, TablePattern};
 use crate::sql::quote_name;
 
 /// A key, or a `match` rule's pattern.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RowKey {
     pub key: Vec<u8>,
-    /// A hash's field or a Bloom filter's item.
+    /// A hash's field, a Bloom filter's item, or a key that a set lists.
     pub detail: Option<Vec<u8>>,
 }
 
@@ -29,6 +29,7 @@ impl RowKey {
     /// What makes it fresh. A filter that lacks one row may lack more, so it goes whole and the daemon builds it anew.
     pub fn invalidation(&self, rule: &Rule) -> Invalidation<'_> {
         match &self.detail {
+            Some(key) if rule.lists_keys() => Invalidation::Delete { key },
             Some(field) if !rule.is_bloom() => Invalidation::DeleteField { key: &self.key, field },
             _ => rule.kind.for_key(&self.key),
         }
@@ -71,7 +72,7 @@ pub async fn work_for(mysql: &mut Connection, id: RuleId, rule: &Rule, inputs: &
 /// All rows of [`results::select_from`].
 pub async fn select(
     mysql: &mut Connection,
-    table: &TableName,
+    table: (&TablePattern, &TableName),
     names: &[&str],
     tail: &str,
     parameters: &[Value],

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::output::count;
-use crate::cache::topology;
+use crate::cache::{Cache, topology};
 use crate::config::Settings;
 use crate::counters::Counters;
 use crate::engine::JobReport;
@@ -28,28 +28,47 @@ pub struct Servers {
     pub chosen: Chosen,
 }
 
-impl Servers {
+pub struct ChosenRules {
+    pub schema: Schema,
+    pub shapes: KeyShapes,
+    pub chosen: Chosen,
+}
+
+impl ChosenRules {
     /// Chooses the rules on `tables`, or all. It refuses those that the daemon would refuse.
+    pub async fn read(
+        settings: &Settings,
+        mut mysql: Connection,
+        cache: Option<&Cache>,
+        tables: &[String],
+    ) -> Result<Self> {
+        let read = async {
+            let Tables { schema, mut shapes, .. } = Tables::read(settings, &mut mysql).await?;
+            let chosen = choose(settings, &schema, tables)?;
+            let mut new: Vec<_> = chosen.iter().map(|(id, _)| *id).collect();
+            if let Some(cache) = cache {
+                let resume = startup::read_checkpoint(settings, cache).await?;
+                resume.add_shapes_to(&mut shapes);
+                let unvalidated = resume.unvalidated();
+                new.retain(|id| unvalidated.binary_search(id).is_ok());
+            }
+            Error::unless_empty(validate::rule_problems(settings, &mut mysql, &schema, &new).await?)?;
+            Ok(Self { schema, shapes, chosen })
+        };
+        let result = read.await;
+        mysql.close().await;
+        result
+    }
+}
+
+impl Servers {
     pub async fn connect(settings: Settings, tables: &[String], to_write: bool) -> Result<Self> {
-        let (mut mysql, cache) = tokio::try_join!(
+        let (mysql, cache) = tokio::try_join!(
             Connection::open(&settings.mysql),
             topology::connect(&settings.redis, to_write && !settings.dry_run)
         )?;
-        let Tables { schema, mut shapes, .. } = Tables::read(&settings, &mut mysql).await?;
-        let resume = startup::read_checkpoint(&settings, &cache).await?;
-        resume.add_shapes_to(&mut shapes);
-        let validated = async {
-            let chosen = choose(&settings, &schema, tables)?;
-            let unvalidated = resume.unvalidated();
-            let new: Vec<_> =
-                chosen.iter().map(|(id, _)| *id).filter(|id| unvalidated.binary_search(id).is_ok()).collect();
-            Error::unless_empty(validate::rule_problems(&settings, &mut mysql, &schema, &new).await?)?;
-            Ok(chosen)
-        };
-        let chosen: Result<_> = validated.await;
-        mysql.close().await;
-        let context = Context::new(Rc::new(settings), cache, Counters::default());
-        Ok(Self { context, schema, shapes, chosen: chosen? })
+        let ChosenRules { schema, shapes, chosen } = ChosenRules::read(&settings, mysql, Some(&cache), tables).await?;
+        Ok(Self { context: Context::new(Rc::new(settings), cache, Counters::default()), schema, shapes, chosen })
     }
 
     pub fn ids(&self) -> BTreeSet<RuleId> {

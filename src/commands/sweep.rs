@@ -30,7 +30,8 @@ pub async fn run(settings: Settings, tables: &[String]) -> Result<bool> {
         swept += u64::from(!settings.protect.matches(invalidation.key()));
         deletes.add(id, invalidation);
     });
-    deletes.send(&mut report.refused).await?;
+    work.queries.each(|id, set| deletes.add(id, set));
+    swept += deletes.send_and_count(&mut report.refused).await?.listed as u64;
     if !work.sweeps.is_empty() {
         let progress = Progress::new("sweeping", inspect::size(&context.cache).await?).plain_if(settings.dry_run);
         let show = |looked_at, swept| progress.show(looked_at, || count(swept, "key"));

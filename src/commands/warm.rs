@@ -134,7 +134,8 @@ impl Warmer<'_> {
         let missing = |name: &str| {
             Error::Settings(format!("the rule {rule}: \"warm\" returns no column {name}. Select it AS `{name}`"))
         };
-        let projection = Projection::new(names, columns, &rule.table.0).map_err(missing)?;
+        let projection =
+            Projection::new(names, columns, |name| rule.table.value_of(name, &rule.table.0)).map_err(missing)?;
         // Under a wildcard, only the query can tell which table a row is from.
         let is_wildcard = |pick: &Pick| matches!(pick, Pick::Constant(name) if name.bytes.contains(&b'*'));
         match projection.0.iter().position(is_wildcard) {

@@ -35,6 +35,10 @@ impl Environment {
         self.0.insert(variable.name.into(), value.into());
     }
 
+    pub fn has(&self, variable: &Variable) -> bool {
+        self.0.contains_key(variable.name) || self.0.contains_key(&format!("{}_FILE", variable.name))
+    }
+
     pub fn setting(&self, variable: &Variable) -> Result<Setting> {
         let Variable { name, default, .. } = *variable;
         let (value, file) = (self.0.get(name).cloned(), self.0.get(&format!("{name}_FILE")));

@@ -39,11 +39,13 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn read(environment: &Environment) -> Result<Self> {
-        match Self::read_what_works(environment) {
-            (settings, problems) if problems.is_empty() => Ok(settings),
-            (_, problems) => Err(Error::Settings(problems.join("\n"))),
+    /// A command may do without the `optional` ones of those that the daemon needs.
+    pub fn read(environment: &Environment, optional: &[&variables::Variable]) -> Result<Self> {
+        let (settings, mut problems) = Self::read_what_works(environment);
+        for unset in optional.iter().filter(|variable| !environment.has(variable)) {
+            problems.retain(|problem| !problem.starts_with(&format!("{}:", unset.name)));
         }
+        if problems.is_empty() { Ok(settings) } else { Err(Error::Settings(problems.join("\n"))) }
     }
 
     /// Every problem, and settings in which the faulty ones do nothing, so that `unstale check` can try the rest.
@@ -213,7 +215,7 @@ mod tests {
         let base =
             [("MYSQL_URL", "mysql://u:p@db/app"), ("REDIS_URL", "redis://cache"), ("RULES", r#"{"t": "t:{id}"}"#)];
         let variables = base.iter().chain(extra).map(|(name, value)| (format!("UNSTALE_{name}"), value.to_string()));
-        Settings::read(&Environment::new(variables))
+        Settings::read(&Environment::new(variables), &[])
     }
 
     #[test]

@@ -15,6 +15,8 @@ use crate::rules::{Age, Invalidation, KeyShapes, RuleId};
 const MOST_LOOKUP_BYTES: usize = 12 << 20;
 /// Beyond this many bytes of waiting refreshes, their keys are deleted.
 const MOST_REFRESH_BYTES: usize = 6 << 20;
+/// Beyond this many bytes of waiting sets, further ones go with the exact deletes, which the reader waits for.
+const MOST_SET_BYTES: usize = 2 << 20;
 /// Beyond this many bytes of waiting additions, their Bloom filter is built anew from its table, which is quicker.
 const MOST_ADDITION_BYTES: usize = 8 << 20;
 const ADDITIONS_PER_LIST: usize = 50;
@@ -26,6 +28,7 @@ pub enum Queue {
     Sweep(SweepClass),
     LookUp(RuleId),
     Refresh(RuleId),
+    DeleteMembers(RuleId),
     AddToFilter(RuleId),
     KeepFilter(RuleId),
     ReviewSpared,
@@ -79,6 +82,11 @@ pub enum Job {
         rule: RuleId,
         keys: BTreeSet<(Vec<u8>, Vec<u8>)>,
         since: Instant,
+    },
+    /// Sets that list keys, each with whether it is in its first pass.
+    DeleteMembers {
+        rule: RuleId,
+        sets: BTreeMap<Vec<u8>, bool>,
     },
     /// Additions to one Bloom filter, in short lists; or its reset, if there were too many.
     AddToFilter(Vec<Invalidations>),
@@ -143,15 +151,8 @@ impl JobQueue {
         waiting
     }
 
-    /// Takes what `work` has beside its exact keys. Refreshes that cannot be done go to `refreshes_to_delete`, as deletes.
-    pub fn submit(
-        &mut self,
-        work: &Work,
-        pass: Pass,
-        holds: &Holds,
-        refreshes_to_delete: &mut Invalidations,
-        now: Instant,
-    ) {
+    /// Takes what `work` has beside its exact keys. What no job can take goes to `left_over`, a refresh as a delete.
+    pub fn submit(&mut self, work: &Work, pass: Pass, holds: &Holds, left_over: &mut Invalidations, now: Instant) {
         self.submit_sweeps(&work.sweeps, holds);
         if !work.rereads.is_empty()
             && let Job::Reread(stretches) = &mut self.next_job(Queue::Reread, holds, || Job::Reread(Vec::new())).job
@@ -167,7 +168,14 @@ impl JobQueue {
                 if may_query && has_room {
                     self.submit_refresh(rule, key, parameters.0, holds, now);
                 } else {
-                    refreshes_to_delete.push(rule, Invalidation::Delete { key });
+                    left_over.push(rule, Invalidation::Delete { key });
+                }
+            }
+            Invalidation::DeleteMembers { key } => {
+                if self.waiting.get(&Queue::DeleteMembers(rule)).is_none_or(|it| it.size < MOST_SET_BYTES) {
+                    self.submit_set(rule, key, holds);
+                } else {
+                    left_over.push(rule, invalidation);
                 }
             }
             Invalidation::LookUp { .. } => {}
@@ -215,6 +223,16 @@ impl JobQueue {
             && keys.insert((key.to_vec(), parameters.to_vec()))
         {
             *size += key.len() + parameters.len() + OVERHEAD;
+        }
+    }
+
+    fn submit_set(&mut self, rule: RuleId, key: &[u8], holds: &Holds) {
+        let empty = || Job::DeleteMembers { rule, sets: BTreeMap::new() };
+        if let Waiting { job: Job::DeleteMembers { sets, .. }, size, .. } =
+            self.next_job(Queue::DeleteMembers(rule), holds, empty)
+        {
+            *size += if sets.contains_key(key) { 0 } else { key.len() + OVERHEAD };
+            *sets.entry(key.to_vec()).or_default() |= holds.first_pass.is_some();
         }
     }
 
@@ -279,6 +297,7 @@ impl JobQueue {
         follow_up.queries.each(|rule, invalidation| match invalidation {
             Invalidation::Refresh { key, parameters } => self.submit_refresh(rule, key, parameters.0, &holds, now),
             Invalidation::LookUp { inputs, age } => self.submit_lookup(rule, inputs.0, age, &holds),
+            Invalidation::DeleteMembers { key } => self.submit_set(rule, key, &holds),
             _ => {}
         });
     }

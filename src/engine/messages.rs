@@ -271,7 +271,7 @@ pub struct JobReport {
     pub follow_up: Work,
     /// What a sweep leaves to the queues of other classes.
     pub handed_on: BTreeMap<SweepClass, Sweeps>,
-    /// Keys that a lookup has deleted, each with whether that was for a change and not a second pass.
+    /// Keys that a lookup or a set has led to, each with whether that was for a change and not a second pass.
     pub found: Vec<(WatchedKey, bool)>,
     /// Every key of a refresh.
     pub refreshed: Vec<Refreshed>,
@@ -286,6 +286,14 @@ pub struct JobReport {
 }
 
 impl JobReport {
+    pub fn note_found(&mut self, key: WatchedKey, is_first_pass: bool) {
+        /// More keys than the watch takes at once.
+        const MOST_FOUND: usize = 20_000;
+        if self.found.len() < MOST_FOUND {
+            self.found.push((key, is_first_pass));
+        }
+    }
+
     pub fn hand_on(&mut self, class: SweepClass) -> &mut Sweeps {
         self.handed_on.entry(class).or_default()
     }

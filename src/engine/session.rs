@@ -174,7 +174,9 @@ impl Session {
         let is_first_pass = self.jobs.runs_first_pass(queue);
         self.jobs.finish(queue, &report, out.now);
         match queue {
-            Queue::LookUp(rule) if self.watches.admits(report.found.len() + report.follow_up.count(), false, out) => {
+            Queue::LookUp(rule) | Queue::DeleteMembers(rule)
+                if self.watches.admits(report.found.len() + report.follow_up.count(), false, out) =>
+            {
                 self.watch_refreshes(&report.follow_up, is_first_pass, out);
                 for (key, is_change) in report.found {
                     self.watches.invalidated_by_job(rule, key, is_change, out);
@@ -263,7 +265,7 @@ impl Session {
         if others.peek().is_some() {
             let holds = Holds::new(&sent.start, sent.pass);
             for work in others {
-                self.jobs.submit(work, sent.pass, &holds, &mut batch.refreshes_to_delete, out.now);
+                self.jobs.submit(work, sent.pass, &holds, &mut batch.left_over, out.now);
             }
         }
         if !matches!(sent.pass, Pass::Second(_)) && self.filters.has_many_additions(&batch.works) {

@@ -113,7 +113,8 @@ async fn scan_items(context: &Context, rule: &Rule, bloom: &Bloom, build: &mut B
     };
     let mut count = 0;
     for table in tables.iter().filter(|table| rule.table.matches(table, case)) {
-        let mut selection = results::select_from(&mut mysql, table, &bloom.item.names(), "", &[]).await?;
+        let mut selection =
+            results::select_from(&mut mysql, (&rule.table, table), &bloom.item.names(), "", &[]).await?;
         while let Some(row) = selection.next().await? {
             if row.iter().all(Value::is_spelled) {
                 build.add(&bloom.item.rendered(&row));

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use foldhash::HashSet;
 use futures_util::future::try_join;
 
-use super::{Context, watch};
+use super::{Context, members, watch};
+use crate::cache::sets::Cursor;
 use crate::cache::values::Seen;
 use crate::cache::{CommandBatch, Refused};
 use crate::engine::{self, Pass, Refusal, Refusals};
@@ -22,11 +23,20 @@ pub struct Deletes<'a> {
     batch: CommandBatch<'a>,
     /// To raise a counter twice at one moment would add nothing.
     bumped: HashSet<(RuleId, Vec<u8>)>,
+    /// Those whose members are to be deleted, which takes round trips of its own.
+    sets: Vec<(RuleId, Vec<u8>)>,
+}
+
+pub struct Deleted {
+    /// How many of the keys that were named were cached.
+    pub cached: u64,
+    /// How many keys the sets listed.
+    pub listed: usize,
 }
 
 impl<'a> Deletes<'a> {
     pub fn new(context: &'a Context) -> Self {
-        Self { context, batch: CommandBatch::new(&context.cache), bumped: HashSet::default() }
+        Self { context, batch: CommandBatch::new(&context.cache), bumped: HashSet::default(), sets: Vec::new() }
     }
 
     #[inline]
@@ -36,7 +46,7 @@ impl<'a> Deletes<'a> {
         if settings.protect.matches(key) && !settings.rules[id].is_bloom() {
             return;
         }
-        if settings.dry_run {
+        if settings.dry_run && !matches!(invalidation, Invalidation::DeleteMembers { .. }) {
             // A closed pipe is no reason to stop.
             let _ = writeln!(std::io::stdout(), "{}", printable(key));
             return;
@@ -44,6 +54,7 @@ impl<'a> Deletes<'a> {
         self.revoke_guard(id, key);
         match invalidation {
             Invalidation::DeleteField { key, field } => self.batch.delete_field(id, key, field),
+            Invalidation::DeleteMembers { key } => self.sets.push((id, key.to_vec())),
             Invalidation::Bump { key } if !self.bumped.insert((id, key.to_vec())) => {}
             Invalidation::Bump { key } => self.batch.bump(id, key),
             Invalidation::AddToFilter { key, item } => self.batch.add_to_bloom(id, key, item),
@@ -70,6 +81,10 @@ impl<'a> Deletes<'a> {
         }
     }
 
+    pub(super) fn take_off(&mut self, id: RuleId, set: &[u8], cursor: Cursor, members: &[Vec<u8>]) {
+        self.batch.take_off(id, set, cursor, members);
+    }
+
     /// Deletes one of the daemon's own keys, on the rule's behalf.
     pub fn delete_own_key(&mut self, id: RuleId, key: &[u8]) {
         self.batch.unlink(id, key);
@@ -87,8 +102,17 @@ impl<'a> Deletes<'a> {
         self.send_and_count(refused).await.map(drop)
     }
 
-    /// Returns how many of the keys to delete were cached.
-    pub async fn send_and_count(self, refused: &mut Refusals) -> Result<u64> {
+    pub async fn send_and_count(mut self, refused: &mut Refusals) -> Result<Deleted> {
+        let (context, sets, mut listed) = (self.context, std::mem::take(&mut self.sets), 0);
+        let cached = self.send_commands(refused).await?;
+        if !sets.is_empty() {
+            members::delete(context, sets, refused, |_| listed += 1).await?;
+        }
+        Ok(Deleted { cached, listed })
+    }
+
+    /// All but the sets. Returns how many of the keys to delete were cached.
+    pub(super) async fn send_commands(self, refused: &mut Refusals) -> Result<u64> {
         if self.context.settings.dry_run {
             return Ok(0);
         }
@@ -104,7 +128,7 @@ impl<'a> Deletes<'a> {
 pub async fn exact(context: &Context, batch: &engine::Batch) -> Result<(Refusals, Vec<Held>)> {
     let is_second = matches!(batch.pass, Pass::Second(_));
     let mut deletes = Deletes::new(context);
-    for list in batch.works.iter().map(|work| &work.keys).chain([&batch.refreshes_to_delete]) {
+    for list in batch.works.iter().map(|work| &work.keys).chain([&batch.left_over]) {
         list.each(|id, invalidation| match invalidation {
             // One reset is enough: the rebuilt filter has every row, and readers never write a filter.
             Invalidation::ResetFilter { .. } if is_second => {}
@@ -162,9 +186,13 @@ impl<'a> Pacer<'a> {
             deletes.add(*id, *invalidation);
         }
         let began = Instant::now();
-        deletes.send(refused).await?;
+        let Deleted { mut listed, .. } = deletes.send_and_count(refused).await?;
         self.round_trip = Some(began.elapsed().min(self.round_trip.unwrap_or(Duration::MAX)));
-        self.context.counters.swept_keys.inc_by(list.len() as u64);
+        self.context.counters.swept_keys.inc_by((list.len() + listed) as u64);
+        // What sets list is known only afterwards, so it is paid for then.
+        while listed > 0 {
+            listed -= self.admit(listed).await;
+        }
         Ok(())
     }
 }

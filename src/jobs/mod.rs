@@ -6,6 +6,7 @@ mod bloom;
 pub mod delete;
 pub mod index;
 pub mod lookup;
+mod members;
 mod queries;
 pub mod refresh;
 mod reread;
@@ -65,6 +66,7 @@ pub async fn run(context: &Context, name: &str, job: Job, shapes: &KeyShapes) ->
             lookup::run(context, rule, &rows, has_overflowed, &mut report).await?
         }
         Job::Refresh { rule, keys, since } => refresh::run(context, rule, &keys, since, &mut report).await?,
+        Job::DeleteMembers { rule, sets } => members::run(context, rule, &sets, &mut report).await?,
         Job::Reread(stretches) => reread::run(context, &stretches, &mut report).await?,
         Job::AddToFilter(lists) => additions::send(context, &lists, &mut report).await?,
         Job::KeepFilter { .. } if context.settings.dry_run => {}

@@ -5,14 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::TIME_LIMIT;
 use crate::config::Settings;
 use crate::error::{MOST_PROBLEMS_SHOWN, Result, did_you_mean};
-use crate::model::{Shape, TableName};
-use crate::mysql::schema::{ColumnType, Schema, Table, listing, quote_table};
+use crate::model::{Shape, TableName, readings};
+use crate::mysql::schema::{Column, ColumnType, Schema, Table, listing, quote_table};
 use crate::mysql::{Connection, ResultColumn, results};
-use crate::rules::{Condition, Filter, Placeholder, Query, Rule, RuleId, Rules};
+use crate::rules::{Condition, Filter, Placeholder, Query, Rule, RuleId, Rules, TablePattern};
 use crate::sql::quote_name;
 
 /// Rows of a table that are searched for a `:`.
 const SAMPLE: usize = 5000;
+/// The same for a JSON member, whose whole documents must be fetched.
+const MEMBER_SAMPLE: usize = 500;
 /// Tables that one query samples.
 const SAMPLES_AT_ONCE: usize = 100;
 /// Tables whose privileges are tried one by one.
@@ -27,6 +29,7 @@ pub async fn rule_problems(
 ) -> Result<Vec<String>> {
     let (rules, ids): (_, BTreeSet<_>) = (&settings.rules, ids.iter().copied().collect());
     let (mut problems, mut samples, mut unmatched) = (BTreeSet::new(), Vec::new(), ids.clone());
+    let mut members = Vec::new();
     for (name, table) in schema.tables() {
         for id in rules.on(name, schema.case).into_iter().filter(|id| ids.contains(id)) {
             unmatched.remove(&id);
@@ -37,17 +40,14 @@ pub async fn rule_problems(
             if !rule.key.has_star() && rule.key.to_string().ends_with('*') {
                 tracing::warn!(%rule, "its * is a plain character of the key. For any text there, use \"match\"");
             }
-            let is_text = |it: &&Placeholder| {
-                it.stops_at_colon() && table.column(&it.name).is_some_and(|column| column.kind.is_free_text())
-            };
-            samples.extend(
-                rule.key
-                    .placeholders
-                    .iter()
-                    .filter(|_| rule.lookup.is_none())
-                    .filter(is_text)
-                    .map(|it| (rule, name, &it.name)),
-            );
+            let plain = rule.key.placeholders.iter().filter(|it| rule.lookup.is_none() && it.stops_at_colon());
+            for placeholder in plain {
+                match table.source(&placeholder.name) {
+                    Some((_, Some(_))) => members.push(((rule, name, &placeholder.name), table)),
+                    Some((column, None)) if column.kind.is_free_text() => samples.push((rule, name, &placeholder.name)),
+                    _ => {}
+                }
+            }
         }
     }
     let (exact, wildcards): (Vec<_>, Vec<_>) =
@@ -80,7 +80,12 @@ pub async fn rule_problems(
     let blind = blind_spots(rules, schema, |id| ids.contains(&id));
     problems.extend(blind.into_iter().filter(|(table, _)| !hidden.contains(table)).map(|(_, problem)| problem));
     for some in samples.chunks(SAMPLES_AT_ONCE) {
-        problems.extend(colon_problems(mysql, some).await?);
+        let columns: Vec<_> = some.iter().map(|(_, table, column)| (*table, column.as_str())).collect();
+        problems
+            .extend(with_colons(mysql, &columns).await?.into_iter().filter_map(|it| some.get(it)).map(colon_problem));
+    }
+    for (member @ (_, name, column), table) in members.iter().take(SAMPLES_AT_ONCE) {
+        problems.extend(has_colons(mysql, name, table, column).await?.then(|| colon_problem(member)));
     }
     let queried: Vec<_> =
         ids.iter().map(|id| &rules[*id]).filter(|rule| rule.lookup.is_some() || rule.value.is_some()).collect();
@@ -137,23 +142,26 @@ fn grant(settings: &Settings, table: &TableName) -> String {
 fn column_problems(rule: &Rule, name: &TableName, table: &Table) -> Vec<String> {
     let inputs: Vec<_> = rule.inputs().into_iter().filter(|input| !input.starts_with('@')).collect();
     let spelled: Vec<_> = inputs.iter().copied().chain(rule.when.iter().map(|when| when.column.as_str())).collect();
-    let problem = |column: &str| match table.column(column).map(|column| &column.kind) {
-        None => Some(format!("{name} has no column {column}{}", did_you_mean(column, table.column_names()))),
-        Some(ColumnType::Unspellable(kind)) if spelled.contains(&column) => Some(format!(
-            "{name}.{column} is {kind}, which has no one spelling. Use another column, or a generated one"
-        )),
-        Some(ColumnType::Binary(None | Some(16))) => None,
-        Some(_) => {
-            let is_uuid = |it: &Placeholder| {
-                it.name == column && it.filters.first() == Some(&Filter::Uuid) && rule.lookup.is_none()
-            };
-            rule.placeholders()
-                .any(is_uuid)
-                .then(|| format!("|uuid is for 16 raw bytes, which {name}.{column} is not. Remove the filter"))
+    let problem = |column: &str| match table.source(column) {
+        None => Some(match readings(column).find_map(|(front, _)| table.column(front)) {
+            Some(front) => format!(
+                "{name}.{} is neither JSON nor text, so it has no members. Remove the dot and what follows",
+                front.name
+            ),
+            None => format!("{name} has no column {column}{}", did_you_mean(column, table.column_names())),
+        }),
+        Some((Column { kind: ColumnType::Unspellable(kind), .. }, None)) if spelled.contains(&column) => {
+            let member = if &**kind == "JSON" { format!("a member such as {column}.brand, ") } else { String::new() };
+            Some(format!(
+                "{name}.{column} is {kind}, which has no one spelling. Use {member}another column, or a generated one"
+            ))
         }
+        _ => None,
     };
+    let of_columns = rule.placeholders().filter(|_| rule.lookup.is_none()).flat_map(Placeholder::with_inner);
+    let unreadable = of_columns.filter_map(|placeholder| filter_problem(placeholder, name, table));
     let impossible = |when: &Condition| {
-        let shape = table.column(&when.column)?.kind.shape()?;
+        let shape = table.shape_of(&when.column)?;
         let can_hold = |value: &String| match &shape {
             Shape::OneOf(labels) => labels.iter().any(|label| label.to_lowercase() == value.trim_end().to_lowercase()),
             Shape::Integer | Shape::Decimal => value.trim_end().parse::<f64>().is_ok(),
@@ -171,37 +179,68 @@ fn column_problems(rule: &Rule, name: &TableName, table: &Table) -> Vec<String> 
         .chain(rule.watched())
         .filter_map(problem)
         .chain(rule.when.iter().filter_map(impossible))
+        .chain(unreadable)
         .collect()
 }
 
-async fn colon_problems(mysql: &mut Connection, samples: &[(&Rule, &TableName, &String)]) -> Result<Vec<String>> {
-    let query = |(index, (_, table, column)): (usize, &(&Rule, &TableName, &String))| {
+/// If its first filter can read no value of its column.
+fn filter_problem(placeholder: &Placeholder, name: &TableName, table: &Table) -> Option<String> {
+    let shape = table.shape_of(&placeholder.name).filter(|shape| *shape != Shape::Text)?;
+    let (filter, input, can_read) = match placeholder.filters.first()? {
+        Filter::Uuid => ("uuid", "16 raw bytes or 32 hex digits", matches!(shape, Shape::Bytes(16 | 32) | Shape::Uuid)),
+        Filter::Date(_) => {
+            ("date", "a date or Unix seconds", matches!(shape, Shape::Date | Shape::DateTime | Shape::Integer))
+        }
+        Filter::Mod(_) => ("mod", "a whole number", matches!(shape, Shape::Integer | Shape::Year)),
+        Filter::Div(_) => ("div", "a number", matches!(shape, Shape::Integer | Shape::Year | Shape::Decimal)),
+        _ => return None,
+    };
+    (!can_read)
+        .then(|| format!("|{filter} is for {input}, which {name}.{} is not. Remove the filter", placeholder.name))
+}
+
+/// A rule, one of its tables, and a column or a member of that.
+type Sampled<'a> = (&'a Rule, &'a TableName, &'a String);
+
+fn colon_problem((rule, table, column): &Sampled) -> String {
+    format!(
+        "the rule {rule}: {table}.{column} has values with a colon, where a sweep takes a placeholder to end. \
+         Write {{{column}|any}}, if no other keys share the rule's prefix"
+    )
+}
+
+/// Whether the first rows have a `:` in this column or member.
+pub async fn has_colons(mysql: &mut Connection, name: &TableName, table: &Table, column: &str) -> Result<bool> {
+    match table.source(column) {
+        Some((_, Some(_))) => {
+            let (table, tail) = ((&TablePattern::of(name.clone()), name), format!("LIMIT {MEMBER_SAMPLE}"));
+            match async { results::select_from(mysql, table, &[column], &tail, &[]).await?.all().await }.await {
+                // What is wrong with the table or its grants is reported elsewhere.
+                Err(error) if error.mysql_code().is_some() => Ok(false),
+                rows => Ok(rows?.iter().flatten().any(|value| value.bytes.contains(&b':'))),
+            }
+        }
+        Some((it, None)) if it.kind.is_free_text() => Ok(!with_colons(mysql, &[(name, column)]).await?.is_empty()),
+        _ => Ok(false),
+    }
+}
+
+/// The places of those columns whose first rows have a `:`.
+async fn with_colons(mysql: &mut Connection, columns: &[(&TableName, &str)]) -> Result<Vec<usize>> {
+    let query = |(index, (table, column)): (usize, &(&TableName, &str))| {
         let sample =
             format!("SELECT LEFT({}, 1000) AS v FROM {} LIMIT {SAMPLE}", quote_name(column), quote_table(table));
         format!("(SELECT {index} FROM ({sample}) AS sample WHERE INSTR(v, ':') LIMIT 1)")
     };
-    let sql = samples.iter().enumerate().map(query).collect::<Vec<_>>().join(" UNION ALL ");
-    let problem = |(rule, table, column): &(&Rule, &TableName, &String)| {
-        format!(
-            "the rule {rule}: {table}.{column} has values with a colon, where a sweep takes a placeholder to end. \
-             Write {{{column}|any}}, if no other keys share the rule's prefix"
-        )
-    };
-    Ok(listing::rows_if_there::<usize>(mysql, &sql)
-        .await?
-        .into_iter()
-        .filter_map(|index| samples.get(index))
-        .map(problem)
-        .collect())
+    listing::rows_if_there(mysql, &columns.iter().enumerate().map(query).collect::<Vec<_>>().join(" UNION ALL ")).await
 }
 
 async fn query_problems(session: &mut Connection, rule: &Rule) -> Result<Vec<String>> {
     let columns =
         |names: Vec<&'_ str>| names.into_iter().filter(|name| !name.starts_with('@')).map(String::from).collect();
-    let of_key = rule.key.placeholders.iter().map(|placeholder| placeholder.name.as_str()).collect();
     let queries: [(_, &Option<Query>, Vec<String>); 3] = [
         ("lookup", &rule.lookup, columns(rule.names())),
-        ("warm", &rule.warm, columns(of_key)),
+        ("warm", &rule.warm, columns(rule.key.names())),
         ("value", &rule.value, Vec::new()),
     ];
     let mut problems = Vec::new();
@@ -212,7 +251,9 @@ async fn query_problems(session: &mut Connection, rule: &Rule) -> Result<Vec<Str
                 problems.push("\"value\" must return one column".into())
             }
             Ok(returned) => {
-                let missing = wanted.iter().filter(|name| ResultColumn::position(&returned, name).is_none());
+                let missing = wanted.iter().filter(|name| {
+                    readings(name).all(|(column, _)| ResultColumn::position(&returned, column).is_none())
+                });
                 problems.extend(
                     missing.map(|name| format!("\"{member}\" returns no column {name}. Select it, with AS if need be")),
                 );

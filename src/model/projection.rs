@@ -1,11 +1,13 @@
 //! Fills in the names of a template from a row: a column's value, or a constant such as the table's name.
 
-use super::{TableName, Value, same_column};
+use super::{Value, readings, same_column};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Pick {
     /// The row's value at this index.
     Column(usize),
+    /// What is at this path in that value's JSON.
+    Member(usize, String),
     Constant(Value),
 }
 
@@ -13,23 +15,26 @@ pub enum Pick {
 pub struct Projection(pub Vec<Pick>);
 
 impl Projection {
-    /// For rows of `table` that have these `columns`. Fails with the first name that is neither one of them nor an `@` name.
-    pub fn new<'a>(names: &[&'a str], columns: &[impl AsRef<str>], table: &TableName) -> Result<Self, &'a str> {
-        let mut picks = Vec::new();
-        for name in names {
-            let column = columns.iter().position(|column| same_column(column.as_ref(), name));
-            picks.push(match (column, table.value_of(name)) {
-                (Some(index), _) => Pick::Column(index),
-                (None, Some(value)) => Pick::Constant(value),
-                (None, None) => return Err(name),
-            });
-        }
-        Ok(Self(picks))
+    /// For rows that have these `columns`. Fails with the first name that neither they nor `constant` give.
+    pub fn new<'a>(
+        names: &[&'a str],
+        columns: &[impl AsRef<str>],
+        constant: impl Fn(&str) -> Option<Value>,
+    ) -> Result<Self, &'a str> {
+        let from_row = |(column, path): (&str, Option<&str>)| {
+            let index = columns.iter().position(|it| same_column(it.as_ref(), column))?;
+            Some(path.map_or(Pick::Column(index), |path| Pick::Member(index, path.into())))
+        };
+        let pick = |name: &&'a str| {
+            readings(name).find_map(from_row).or_else(|| constant(name).map(Pick::Constant)).ok_or(*name)
+        };
+        names.iter().map(pick).collect::<Result<_, _>>().map(Self)
     }
 
     pub fn apply(&self, row: &[Value]) -> Vec<Value> {
         let value = |pick: &Pick| match pick {
             Pick::Column(index) => row[*index].clone(),
+            Pick::Member(index, path) => row[*index].member(path),
             Pick::Constant(value) => value.clone(),
         };
         self.0.iter().map(value).collect()

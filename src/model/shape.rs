@@ -7,6 +7,16 @@ use serde::{Deserialize, Serialize};
 /// The shapes that each of a template's placeholders may have: several where tables or their past types differ.
 pub type Shapes = Vec<BTreeSet<Shape>>;
 
+/// In a layout, these stand for any digit, and for any hex digit or itself.
+pub const DIGIT: char = '9';
+const HEX_DIGIT: char = '#';
+
+const YEAR: &str = "9999";
+const DATE: &str = "9999-99-99";
+const DATE_TIME: &str = "9999-99-99 99:99:99";
+const TIMES: [&str; 2] = ["99:99:99", "999:99:99"];
+const UUID: &str = "########-####-####-####-############";
+
 /// Stored in the checkpoint, under these names.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -26,6 +36,8 @@ pub enum Shape {
     OneOf(BTreeSet<String>),
     /// Some of these, joined by commas.
     SomeOf(BTreeSet<String>),
+    /// Any of these layouts. Only filters give this shape, so it is never stored.
+    Layouts(BTreeSet<String>),
     /// Anything without a `:`.
     Text,
     Anything,
@@ -48,6 +60,7 @@ impl Shape {
             Self::Text | Self::OneOf(_) | Self::SomeOf(_) if byte != b':' => true,
             Self::OneOf(labels) | Self::SomeOf(labels) => labels.iter().any(|label| label.contains(':')),
             Self::Text => false,
+            Self::Layouts(layouts) => layouts.iter().flat_map(|it| it.bytes()).any(|wanted| fits(byte, wanted)),
             Self::Bytes(_) | Self::Anything => true,
         }
     }
@@ -58,13 +71,12 @@ impl Shape {
         match self {
             Self::Integer => is_number(unsigned),
             Self::Decimal => without_fraction(unsigned).is_some_and(is_number),
-            Self::Year => has_layout(value, b"9999"),
-            Self::Date => has_layout(value, b"9999-99-99"),
-            Self::DateTime => without_fraction(value).is_some_and(|it| has_layout(it, b"9999-99-99 99:99:99")),
-            Self::Time => {
-                without_fraction(unsigned).is_some_and(|it| has_layout(it, b"99:99:99") || has_layout(it, b"999:99:99"))
-            }
-            Self::Uuid => has_layout(value, b"ffffffff-ffff-ffff-ffff-ffffffffffff"),
+            Self::Year => has_layout(value, YEAR),
+            Self::Date => has_layout(value, DATE),
+            Self::DateTime => without_fraction(value).is_some_and(|it| has_layout(it, DATE_TIME)),
+            Self::Time => without_fraction(unsigned).is_some_and(|it| TIMES.iter().any(|time| has_layout(it, time))),
+            Self::Uuid => has_layout(value, UUID),
+            Self::Layouts(layouts) => layouts.iter().any(|layout| has_layout(value, layout)),
             Self::Inet => str::from_utf8(value).is_ok_and(|text| text.parse::<std::net::IpAddr>().is_ok()),
             Self::Hex(length) => {
                 length.map_or(value.len().is_multiple_of(2), |length| length == value.len())
@@ -79,6 +91,27 @@ impl Shape {
             Self::Anything => true,
         }
     }
+
+    /// All its layouts, if it has only a few.
+    pub fn layouts(&self) -> Option<BTreeSet<String>> {
+        let with_fractions = |whole: String| {
+            (1..=6)
+                .map(|digits| format!("{whole}.{}", DIGIT.to_string().repeat(digits)))
+                .chain([whole.clone()])
+                .collect::<Vec<_>>()
+        };
+        Some(match self {
+            Self::Year => [YEAR.into()].into(),
+            Self::Date => [DATE.into()].into(),
+            Self::Uuid => [UUID.into()].into(),
+            Self::DateTime => with_fractions(DATE_TIME.into()).into_iter().collect(),
+            Self::Time => {
+                TIMES.iter().flat_map(|it| [it.to_string(), format!("-{it}")]).flat_map(with_fractions).collect()
+            }
+            Self::Layouts(layouts) => layouts.clone(),
+            _ => return None,
+        })
+    }
 }
 
 fn is_number(digits: &[u8]) -> bool {
@@ -91,12 +124,14 @@ fn without_fraction(value: &[u8]) -> Option<&[u8]> {
     (!fraction.is_empty() && fraction.iter().all(u8::is_ascii_digit)).then_some(&value[..point])
 }
 
-/// In `layout`, `9` is any digit and `f` any hex digit.
-fn has_layout(value: &[u8], layout: &[u8]) -> bool {
-    value.len() == layout.len()
-        && value.iter().zip(layout).all(|(byte, wanted)| match wanted {
-            b'9' => byte.is_ascii_digit(),
-            b'f' => byte.is_ascii_hexdigit(),
-            _ => byte == wanted,
-        })
+fn has_layout(value: &[u8], layout: &str) -> bool {
+    value.len() == layout.len() && value.iter().zip(layout.bytes()).all(|(byte, wanted)| fits(*byte, wanted))
+}
+
+fn fits(byte: u8, wanted: u8) -> bool {
+    match char::from(wanted) {
+        DIGIT => byte.is_ascii_digit(),
+        HEX_DIGIT => byte.is_ascii_hexdigit() || byte == wanted,
+        _ => byte == wanted,
+    }
 }

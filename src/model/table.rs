@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use super::{Form, Value};
-
 /// The names that a template can use in place of a column's.
 pub const DATABASE: &str = "@database";
 pub const TABLE: &str = "@table";
@@ -17,16 +15,6 @@ pub struct TableName {
 impl TableName {
     pub fn new(database: impl Into<String>, table: impl Into<String>) -> Self {
         Self { database: database.into(), table: table.into() }
-    }
-
-    /// What `{@database}` or `{@table}` stands for in this table's keys. `None` for a column's name.
-    pub fn value_of(&self, name: &str) -> Option<Value> {
-        let text = match name {
-            DATABASE => &self.database,
-            TABLE => &self.table,
-            _ => return None,
-        };
-        Some(Value { form: Form::Typed, bytes: text.clone().into_bytes() })
     }
 
     /// Whether it was read from text in a character set that is not decoded, and has lost characters.

@@ -11,6 +11,13 @@ pub struct WatchedKey {
     pub field: Option<Vec<u8>>,
 }
 
+impl WatchedKey {
+    /// A `members` rule watches its sets and the keys that they listed. An empty field marks the sets.
+    pub fn of_set(key: &[u8]) -> Self {
+        Self { key: key.to_vec(), field: Some(Vec::new()) }
+    }
+}
+
 /// The first 48 bits of a value's SHA-1, which is the hash that Redis's Lua has.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Digest(pub u64);

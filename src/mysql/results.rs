@@ -13,9 +13,11 @@ use super::connection::within;
 use super::schema::quote_table;
 use crate::error::{Error, Result};
 use crate::model::{Form, Projection, Shape, TableName, Value, same_column};
+use crate::rules::TablePattern;
 use crate::sql::quote_name;
 
 const BINARY_CHARSET: u16 = 63;
+const NO_SUCH_COLUMN: u16 = 1054;
 
 #[derive(Debug, Clone)]
 pub struct ResultColumn {
@@ -103,21 +105,40 @@ pub async fn select<'a>(mysql: &'a mut Connection, sql: &str, parameters: &[Valu
     Ok(Selection { result, timeout: mysql.timeout, columns, projection: None })
 }
 
-/// The values of `names`, `@` names included, in the rows that `tail` picks. It is SQL, and takes `parameters`.
+/// The values of `names` in the rows that `tail` picks. It is SQL, and takes `parameters`. A name may be a JSON member's,
+/// or an `@` name, to which `pattern` gives a value.
 pub async fn select_from<'a>(
     mysql: &'a mut Connection,
-    table: &TableName,
+    (pattern, table): (&TablePattern, &TableName),
     names: &[&str],
     tail: &str,
     parameters: &[Value],
 ) -> Result<Selection<'a>> {
-    let columns: Vec<_> = names.iter().copied().filter(|name| table.value_of(name).is_none()).collect();
+    let mut columns = Vec::new();
+    for name in names.iter().filter(|name| pattern.value_of(name, table).is_none()) {
+        let column = column_of(mysql, table, name).await?;
+        if !columns.contains(&column) {
+            columns.push(column);
+        }
+    }
     let list: String = columns.iter().map(|name| quote_name(name) + ", ").collect();
     // The 0 keeps the list from being empty.
     let sql = format!("SELECT {list}0 FROM {} {tail}", quote_table(table));
     let mut selection = select(mysql, &sql, parameters).await?;
-    selection.projection = Projection::new(names, &columns, table).ok();
+    selection.projection = Projection::new(names, &columns, |name| pattern.value_of(name, table)).ok();
     Ok(selection)
+}
+
+/// Only the server can tell whether a dot is part of a column's name, or leads to a member.
+async fn column_of<'n>(mysql: &mut Connection, table: &TableName, name: &'n str) -> Result<&'n str> {
+    let mut column = name;
+    while let Some((front, _)) = column.rsplit_once('.') {
+        match describe(mysql, &format!("SELECT {} FROM {}", quote_name(column), quote_table(table))).await {
+            Err(error) if error.mysql_code() == Some(NO_SUCH_COLUMN) => column = front,
+            described => return described.map(|_| column),
+        }
+    }
+    Ok(column)
 }
 
 /// The parameters of several rows, padded with the last to one of a few counts, so that few statements are prepared.

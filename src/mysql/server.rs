@@ -76,6 +76,15 @@ pub async fn log_end(mysql: &mut Connection) -> Result<LogEnd> {
     Ok(LogEnd { asked, point: mysql.server.end_in(&status)?, instance: mysql.server.instance.clone(), gtids })
 }
 
+/// The `server_id`, host and port of each replica that follows it. None if the account may not ask.
+pub async fn replicas(mysql: &mut Connection) -> Result<Vec<[String; 3]>> {
+    let is_new = !mysql.server.mariadb && mysql.server.version >= (8, 0, 22);
+    match mysql.rows::<Row>(if is_new { "SHOW REPLICAS" } else { "SHOW SLAVE HOSTS" }).await {
+        Err(error) if error.mysql_code().is_some() => Ok(Vec::new()),
+        rows => Ok(rows?.iter().map(|row| [0, 1, 2].map(|index| text(row, index))).collect()),
+    }
+}
+
 /// How many connections are at work.
 pub async fn threads_running(mysql: &mut Connection) -> Result<u64> {
     // MariaDB's session has a count of its own.

@@ -20,7 +20,7 @@ use crate::mysql::results;
 use crate::mysql::schema::listing;
 use crate::plan::past::{Changes, History, Question, Replay, Unanswerable};
 use crate::plan::{Reason, Work};
-use crate::rules::{Age, Invalidation, RuleId};
+use crate::rules::{Age, Invalidation, RuleId, TablePattern};
 
 /// The reader waits while more rows than this do.
 const MOST_QUEUED: usize = 20_000;
@@ -332,8 +332,14 @@ async fn ask(held: &mut Held, questions: &[Question], replay: &mut Replay) -> Re
             let (count, parameters) = results::padded(some.iter().map(Vec::as_slice));
             let tail = format!("WHERE {}", results::is_among(&question.search(), count));
             let mysql = &mut held.snapshot.mysql;
-            let mut selection =
-                results::select_from(mysql, question.table(), &question.columns(), &tail, &parameters).await?;
+            let mut selection = results::select_from(
+                mysql,
+                (&TablePattern::of(question.table().clone()), question.table()),
+                &question.columns(),
+                &tail,
+                &parameters,
+            )
+            .await?;
             while let Some(row) = selection.next().await? {
                 replay
                     .answers

@@ -102,7 +102,7 @@ pub async fn note_rows_at_start(settings: &Settings, mysql: &mut Connection, pla
 fn patterns(rules: &Rules, planner: &Planner) -> Vec<TablePattern> {
     let names = planner.schema.tables().map(|(name, _)| name).chain(planner.schema.parents());
     let without_rules = names.filter(|name| rules.on(name, planner.schema.case).is_empty() && planner.cares_for(name));
-    rules.iter().map(|rule| rule.table.clone()).chain(without_rules.cloned().map(TablePattern)).collect()
+    rules.iter().map(|rule| rule.table.clone()).chain(without_rules.cloned().map(TablePattern::of)).collect()
 }
 
 /// To open a MEMORY table after a restart would make the server log a DELETE.

@@ -6,11 +6,11 @@ use foldhash::HashSet;
 
 use super::past::Outputs;
 use super::target::ValueSource;
-use super::{CascadeCheck, Fate, Hints, Reason, Work};
-use crate::model::{Form, Pick, Projection, TableName, Value, same_column};
+use super::{CascadeCheck, Fate, Hints, Reason, Work, is_text, names_one_row};
+use crate::model::{Form, Pick, Projection, TableName, Value, reads_column, same_column};
 use crate::mysql::binlog::{Change, Layout};
 use crate::mysql::schema::{ColumnType, ForeignKey, Reaction, Schema, Table};
-use crate::rules::{Age, Filter, Placeholder, Rule, RuleId, Rules};
+use crate::rules::{Age, Rule, RuleId, Rules};
 
 /// All that follows from one foreign key when its parent's row changes.
 pub struct Cascade {
@@ -33,7 +33,7 @@ impl Cascade {
                 effects.iter().flat_map(|effect| effect.reaches(schema, rules)).collect()
             };
             Self {
-                referenced: names.iter().map(|name| ValueSource::new(name, parent, layout)).collect(),
+                referenced: names.iter().map(|name| ValueSource::column(name, layout)).collect(),
                 row_end: layout.and_then(Layout::row_end),
                 on_delete: reaches(None),
                 on_update: reaches(Some(names.clone())),
@@ -122,8 +122,8 @@ impl Effect {
     }
 
     fn matters_to(&self, rule: &Rule, table: &Table) -> bool {
-        let is_generated = |name: &str| table.column(name).is_some_and(|column| column.is_generated);
-        let is_set = |name: &str| self.set.iter().flatten().any(|set| same_column(set, name) || is_generated(name));
+        let is_generated = |name: &str| table.source(name).is_some_and(|(column, _)| column.is_generated);
+        let is_set = |name: &str| self.set.iter().flatten().any(|set| reads_column(name, set) || is_generated(name));
         if rule.is_bloom() {
             return rule.inputs().into_iter().any(|name| is_set(name) && (!self.nulls || is_generated(name)));
         }
@@ -136,16 +136,15 @@ impl Effect {
             ColumnType::Text { collation, .. } => root(name).map(|_| collation.clone()),
             _ => None,
         };
-        let comparable = |placeholder: &Placeholder| placeholder.filters.iter().all(|filter| filter.keeps_text());
         let keyed = if rule.lookup.is_some() { &[][..] } else { &rule.key.placeholders };
+        let keeps_text: Vec<_> = keyed.iter().flat_map(|it| vec![it.keeps_text(); it.names().len()]).collect();
+        let has_field = rule.lookup.is_none() && rule.kind.detail().is_some() && !rule.is_bloom();
         let pick = |(index, name): (usize, &str)| {
             // Text that is hashed, or that is a hash field, cannot be compared as its collation would.
-            let is_field =
-                index >= keyed.len() && rule.lookup.is_none() && rule.kind.detail().is_some() && !rule.is_bloom();
-            let hidden = collation(name).is_some() && (is_field || keyed.get(index).is_some_and(|it| !comparable(it)));
+            let hidden = collation(name).is_some() && !keeps_text.get(index).copied().unwrap_or(!has_field);
             match root(name) {
                 Some(referenced) if !hidden => Pick::Column(referenced),
-                _ => Pick::Constant(self.table.value_of(name).unwrap_or_default()),
+                _ => Pick::Constant(rule.table.value_of(name, &self.table).unwrap_or_default()),
             }
         };
         // The trace that a move leaves is a parent's new value, so the column's counterpart must be known.
@@ -155,13 +154,14 @@ impl Effect {
             Some(set) if self.nulls => set.first().cloned().map(Fate::Nulled),
             Some(_) => moved.map(|(name, _)| Fate::Moved(name.clone())),
         };
+        let is_text = || keyed.iter().map(|it| is_text(it, table)).collect();
         let cascade_check = fate
             .filter(|_| names_one_row(keyed, table))
-            .map(|fate| Arc::new(CascadeCheck { table: self.table.clone(), fate }));
+            .map(|fate| Arc::new(CascadeCheck { table: self.table.clone(), fate, is_text: is_text() }));
         Reach {
             rule: id,
             inputs: Projection(rule.inputs().into_iter().enumerate().map(pick).collect()),
-            collations: keyed.iter().map(|it| collation(&it.name).filter(|_| comparable(it))).collect(),
+            collations: keyed.iter().map(|it| collation(&it.name).filter(|_| it.keeps_text())).collect(),
             moves: self.set.is_some() && !self.nulls,
             trace: moved.map(|(_, index)| index),
             cascade_check,
@@ -180,22 +180,6 @@ pub(super) fn spell_alike(one: &ColumnType, other: &ColumnType) -> bool {
             | ColumnType::Time { .. }
     );
     !varies && one.shape() == other.shape()
-}
-
-/// Whether a key's part gives back a value by which MySQL finds the row.
-pub fn is_reversible(placeholder: &Placeholder, table: &Table) -> bool {
-    let mut caseless = table.column(&placeholder.name).is_some_and(|it| it.kind.caseless_collation().is_some());
-    placeholder.filters.iter().all(|filter| {
-        caseless |= matches!(filter, Filter::Hex | Filter::Uuid);
-        matches!(filter, Filter::Hex | Filter::Uuid | Filter::Any) || caseless && filter.keeps_text()
-    })
-}
-
-/// Whether the row behind a key can be looked up, and is the only one.
-pub fn names_one_row(placeholders: &[Placeholder], table: &Table) -> bool {
-    let columns = || placeholders.iter().filter(|placeholder| placeholder.is_column());
-    let covers = |key: &Vec<String>| key.iter().all(|name| columns().any(|it| same_column(&it.name, name)));
-    columns().all(|it| is_reversible(it, table)) && table.unique_keys.iter().any(covers)
 }
 
 /// One rule on one table that a cascade reaches.

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::model::{Shape, TableName};
-use crate::mysql::schema::Schema;
-use crate::rules::{KeyShapes, RuleId, Rules};
+use crate::mysql::schema::{Schema, Table};
+use crate::rules::{KeyShapes, Placeholder, RuleId, Rules, TablePattern};
 
 #[derive(Debug, Clone)]
 pub struct RuleFit {
@@ -27,22 +27,19 @@ impl RuleFit {
     /// Adds what the schema now says of one table. Its earlier shapes stay.
     pub fn update(&mut self, name: &TableName, rules: &Rules, schema: &Schema) {
         let table = schema.table(name);
-        let shape = |column: &str| match name.value_of(column) {
-            Some(value) => Some(Shape::OneOf([String::from_utf8_lossy(&value.bytes).into_owned()].into())),
-            None => table?.column(column)?.kind.shape(),
-        };
         for id in rules.on(name, schema.case) {
             let rule = &rules[id];
+            let constant = |input: &str| rule.table.value_of(input, name);
             for (index, placeholder) in rule.key.placeholders.iter().enumerate() {
-                let comes_from_lookup = rule.lookup.is_some() && placeholder.is_column();
-                if !comes_from_lookup && let Some(shape) = shape(&placeholder.name) {
+                let own_table = table.filter(|_| rule.lookup.is_none());
+                if let Some(shape) = shape_in(placeholder, (&rule.table, name), own_table) {
                     self.shapes.add(id, index, &shape);
                 }
             }
             let is_complete = match table {
                 Some(table) => {
-                    rule.inputs().into_iter().all(|input| shape(input).is_some())
-                        && rule.watched().all(|column| table.column(column).is_some())
+                    rule.inputs().into_iter().all(|input| constant(input).is_some() || table.shape_of(input).is_some())
+                        && rule.watched().all(|column| table.source(column).is_some())
                 }
                 None => rule.table.exact().is_none(),
             };
@@ -66,5 +63,17 @@ impl RuleFit {
     /// Rules whose rows can change without the log telling.
     pub fn blind(&self) -> BTreeSet<RuleId> {
         self.blind.iter().map(|(_, rule)| *rule).collect()
+    }
+}
+
+/// The shape of a placeholder's values in one table, before its filters.
+pub fn shape_in(
+    placeholder: &Placeholder,
+    (pattern, name): (&TablePattern, &TableName),
+    table: Option<&Table>,
+) -> Option<Shape> {
+    match placeholder.names().into_iter().map(|it| pattern.value_of(it, name)).collect::<Option<Vec<_>>>() {
+        Some(values) => Some(Shape::OneOf([String::from_utf8_lossy(&placeholder.unfiltered(&values)).into()].into())),
+        None => table?.shape_of(&placeholder.name),
     }
 }

@@ -14,6 +14,7 @@ const SLOTS: usize = 8;
 enum Tag {
     Delete,
     DeleteField,
+    DeleteMembers,
     Bump,
     AddToFilter,
     ResetFilter,
@@ -23,9 +24,9 @@ enum Tag {
 }
 
 /// Every tag, in order.
-const TAGS: [Tag; 8] = {
+const TAGS: [Tag; 9] = {
     use Tag::*;
-    [Delete, DeleteField, Bump, AddToFilter, ResetFilter, Refresh, LookUpOld, LookUpNew]
+    [Delete, DeleteField, DeleteMembers, Bump, AddToFilter, ResetFilter, Refresh, LookUpOld, LookUpNew]
 };
 
 #[derive(Debug, Default)]
@@ -48,6 +49,7 @@ impl Invalidations {
     pub fn push(&mut self, rule: RuleId, invalidation: Invalidation) {
         match invalidation {
             Invalidation::Delete { key } => self.push_entry(rule, Tag::Delete, key),
+            Invalidation::DeleteMembers { key } => self.push_entry(rule, Tag::DeleteMembers, key),
             Invalidation::Bump { key } => self.push_entry(rule, Tag::Bump, key),
             Invalidation::ResetFilter { key } => self.push_entry(rule, Tag::ResetFilter, key),
             Invalidation::LookUp { inputs, age: Age::Old } => self.push_entry(rule, Tag::LookUpOld, inputs.0),
@@ -151,6 +153,7 @@ fn decode(tag: Tag, entry: &[u8]) -> Invalidation<'_> {
     };
     match tag {
         Tag::Delete => Invalidation::Delete { key: entry },
+        Tag::DeleteMembers => Invalidation::DeleteMembers { key: entry },
         Tag::Bump => Invalidation::Bump { key: entry },
         Tag::ResetFilter => Invalidation::ResetFilter { key: entry },
         Tag::LookUpOld => Invalidation::LookUp { inputs: PackedValues(entry), age: Age::Old },
@@ -211,6 +214,7 @@ mod tests {
                 let (key, second) = (key.as_bytes(), second.as_bytes());
                 let invalidation = [
                     Invalidation::Delete { key },
+                    Invalidation::DeleteMembers { key },
                     Invalidation::Bump { key },
                     Invalidation::ResetFilter { key },
                     Invalidation::LookUp { inputs: PackedValues(key), age: Age::Old },

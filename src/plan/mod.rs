@@ -4,6 +4,7 @@
 mod cascade;
 mod fit;
 mod invalidations;
+mod key_to_row;
 mod known_tables;
 pub mod past;
 mod read_ahead;
@@ -20,9 +21,9 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use cascade::Cascade;
-pub use cascade::{is_reversible, names_one_row};
-pub use fit::RuleFit;
+pub use fit::{RuleFit, shape_in};
 pub use invalidations::Invalidations;
+pub use key_to_row::{is_reversible, is_text, is_unique, names_one_row};
 pub use known_tables::{KnownTables, Observation};
 use past::{Outputs, Recorder, RowReader};
 use read_ahead::ReadAhead;

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use super::read_ahead::ColumnChanges;
 use super::{Planner, Reason, Speed, Work};
-use crate::model::{Point, TableName, same_column};
+use crate::model::{Point, TableName, reads_column, same_column};
 use crate::mysql::schema::{Column, ColumnType, StorageEngine, Table};
 use crate::mysql::statement::{Alteration, Statement, Write};
 use crate::rules::{Rule, RuleId};
@@ -269,7 +269,7 @@ impl Planner {
                 let sees_all = rule.columns.is_none() && !rule.is_bloom();
                 let mut named = rule.inputs().into_iter().chain(rule.watched());
                 if sees_all && !changes.changed.is_empty()
-                    || named.any(|used| changes.changed.iter().chain(added).any(|it| same_column(it, used)))
+                    || named.any(|used| changes.changed.iter().chain(added).any(|it| reads_column(used, it)))
                 {
                     self.work.sweep(id, rule, Some(table), Reason::Ddl);
                 } else if changes.reshapes_rows && sees_all && rule.value.is_none() {

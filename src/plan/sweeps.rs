@@ -92,6 +92,8 @@ pub enum Fate {
 pub struct CascadeCheck {
     pub table: TableName,
     pub fate: Fate,
+    /// For each placeholder, whether its column is text.
+    pub is_text: Vec<bool>,
 }
 
 /// How fast a sweep deletes.

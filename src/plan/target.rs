@@ -4,7 +4,6 @@ use super::Reason;
 use super::past::Outputs;
 use crate::model::{Form, TableName, Value};
 use crate::mysql::binlog::{Change, Image, Layout, Speller};
-use crate::mysql::schema::ColumnType;
 use crate::rules::{Age, Rule, RuleId};
 
 pub enum ValueSource {
@@ -14,25 +13,22 @@ pub enum ValueSource {
 }
 
 impl ValueSource {
-    pub fn new(name: &str, table: &TableName, layout: Option<&Layout>) -> Self {
-        let column = || layout?.speller(name).filter(|speller| !matches!(speller.kind, ColumnType::Unspellable(_)));
-        match table.value_of(name) {
-            Some(value) => Self::Fixed(value),
-            None => column().map_or(Self::Fixed(Value::default()), Self::Column),
-        }
+    pub fn column(name: &str, layout: Option<&Layout>) -> Self {
+        let speller = layout.and_then(|layout| layout.speller(name)).filter(Speller::can_spell);
+        speller.map_or(Self::Fixed(Value::default()), Self::Column)
     }
 
     #[inline]
     pub fn read(&self, image: Image, value: &mut Value) {
         match self {
-            Self::Column(speller) => speller.spell(image.cell(speller.index), value),
+            Self::Column(speller) => speller.read(image, value),
             Self::Fixed(fixed) => value.clone_from(fixed),
         }
     }
 
     /// Whether the new image leaves it at its old value or its default.
     pub fn is_left_out_of(&self, change: Change) -> bool {
-        matches!((self, change.new), (Self::Column(speller), Some(new)) if new.leaves_out(speller.index))
+        matches!((self, change.new), (Self::Column(speller), Some(new)) if speller.is_left_out_of(new))
     }
 
     fn is_lost(&self) -> bool {
@@ -43,7 +39,7 @@ impl ValueSource {
     #[inline]
     pub fn is_altered_by(&self, change: Change) -> bool {
         match self {
-            Self::Column(speller) => change.alters(speller.index),
+            Self::Column(speller) => speller.is_altered_by(change),
             Self::Fixed(_) => self.is_lost(),
         }
     }
@@ -54,21 +50,23 @@ pub struct Target {
     inputs: Vec<ValueSource>,
     when: Vec<ValueSource>,
     /// Beside the inputs, the only fields whose change matters. `None` if any does.
-    watched: Option<Vec<usize>>,
+    watched: Option<Vec<Speller>>,
+    row_end: Option<usize>,
     why_unknown: Reason,
     values: Vec<Value>,
 }
 
 impl Target {
     pub fn new(id: RuleId, rule: &Rule, table: &TableName, layout: &Layout) -> Self {
-        let input = |name| ValueSource::new(name, table, Some(layout));
+        let column = |name| ValueSource::column(name, Some(layout));
+        let input = |name| rule.table.value_of(name, table).map_or_else(|| column(name), ValueSource::Fixed);
         let inputs: Vec<_> = rule.inputs().into_iter().map(input).collect();
-        let watched =
-            || rule.watched().map(|name| Some(layout.speller(name)?.index)).chain(layout.row_end().map(Some)).collect();
+        let watched = || rule.watched().map(|name| layout.speller(name)).collect();
         Self {
             rule: id,
             when: rule.when.iter().map(|when| input(&when.column)).collect(),
             watched: if rule.is_bloom() { Some(Vec::new()) } else { rule.columns.as_ref().and_then(|_| watched()) },
+            row_end: layout.row_end().filter(|_| !rule.is_bloom()),
             why_unknown: if inputs.iter().any(ValueSource::is_lost) {
                 Reason::BrokenRule
             } else {
@@ -84,7 +82,8 @@ impl Target {
         let is_update = change.old.is_some() && change.new.is_some();
         let key_may_differ = !is_update || self.inputs.iter().any(|input| input.is_altered_by(change));
         if !key_may_differ
-            && self.watched.as_ref().is_some_and(|watched| !watched.iter().any(|index| change.alters(*index)))
+            && self.watched.as_ref().is_some_and(|watched| !watched.iter().any(|it| it.is_altered_by(change)))
+            && !self.row_end.is_some_and(|index| change.alters(index))
         {
             return;
         }

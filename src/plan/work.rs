@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::{Binding, CascadeCheck, Invalidations, Origin, Reason, Scope, Speed, Stretch, Sweeps};
 use crate::model::{Form, PackedValues, TableName, Value, pack, same_column};
-use crate::rules::{Age, Invalidation, Query, Rule, RuleId, Rules, colon_hash};
+use crate::rules::{Age, Invalidation, Placeholder, Query, Rule, RuleId, Rules, colon_hash};
 
 /// A stretch ends at about this many bytes of keys, so that a large transaction streams.
 const FULL: usize = 64 << 10;
@@ -16,7 +16,7 @@ const FULL: usize = 64 << 10;
 pub struct Work {
     /// What needs only Redis.
     pub keys: Invalidations,
-    /// What needs a query first: lookups and refreshes.
+    /// What needs a query first: lookups, refreshes, and sets that list keys.
     pub queries: Invalidations,
     pub sweeps: Sweeps,
     /// See [`crate::rules::Colons`].
@@ -61,14 +61,14 @@ impl Work {
     /// `values` are the rule's [`Rule::names`].
     #[inline]
     pub fn add(&mut self, id: RuleId, rule: &Rule, values: &[Value], reason: Reason, hints: Hints) {
-        let (of_key, others) = values.split_at(rule.key.placeholders.len());
+        let (of_key, others) = values.split_at(rule.key.width());
         if values.iter().any(|value| value.form == Form::Null) {
             return;
         }
-        for (placeholder, value) in rule.key.placeholders.iter().zip(of_key) {
+        for (placeholder, value) in rule.key.share_out(of_key) {
             if placeholder.hides_from_sweeps(value) {
                 self.buffer.clear();
-                placeholder.render(&value.bytes, &mut self.buffer);
+                placeholder.render(value, &mut self.buffer);
                 self.colons.push((id, colon_hash(&rule.fingerprint, &self.buffer)));
             }
         }
@@ -88,7 +88,7 @@ impl Work {
                 bumped.contains(&self.key) || !bumped.insert(self.key.clone())
             };
             if !is_repeat {
-                let list = if invalidation.asks_mysql() { &mut self.queries } else { &mut self.keys };
+                let list = if invalidation.needs_query() { &mut self.queries } else { &mut self.keys };
                 list.push(id, invalidation);
             }
         }
@@ -104,16 +104,16 @@ impl Work {
     /// Adds a sweep of the keys that have those of `values` that are known.
     fn add_sweep(&mut self, id: RuleId, rule: &Rule, values: &[Value], hints: Hints) {
         let mut parts = Vec::new();
-        let mut bind = |(index, value): (usize, &Value)| {
-            if !value.is_spelled() {
+        let mut is_narrow = false;
+        let mut bind = |(index, (placeholder, values)): (usize, (&Placeholder, &[Value]))| {
+            if !values.iter().all(Value::is_spelled) {
                 return Binding::Free;
             }
-            pack(&mut parts, |out| rule.key.placeholders[index].render(&value.bytes, out));
+            is_narrow |= placeholder.is_column();
+            pack(&mut parts, |out| placeholder.render(values, out));
             hints.collations.get(index).cloned().flatten().map_or(Binding::Exact, Binding::Collated)
         };
-        let bindings = values.iter().enumerate().map(&mut bind).collect();
-        let is_narrow =
-            rule.key.placeholders.iter().zip(values).any(|(it, value)| it.is_column() && value.is_spelled());
+        let bindings = rule.key.share_out(values).enumerate().map(&mut bind).collect();
         self.sweeps.add(
             Scope { rule: id, speed: hints.speed, bindings, is_narrow, cascade_check: hints.cascade_check },
             [parts],
@@ -129,13 +129,15 @@ impl Work {
     pub fn sweep_at(&mut self, speed: Speed, id: RuleId, rule: &Rule, table: Option<&TableName>, reason: Reason) {
         let hints = Hints { speed, ..Hints::default() };
         let table = table.or(rule.table.exact());
-        let value = |name: &str| table.and_then(|table| table.value_of(name)).filter(|it| !it.bytes.is_empty());
-        let values: Vec<_> = rule.key.placeholders.iter().map(|it| value(&it.name).unwrap_or_default()).collect();
+        let value = |name| table.and_then(|table| rule.table.value_of(name, table)).unwrap_or_default();
+        let values: Vec<_> = rule.key.names().into_iter().map(value).collect();
         self.sweeps.reasons.add(reason);
         if rule.key.has_star() || !values.iter().all(Value::is_spelled) {
             return self.add_sweep(id, rule, &values, hints);
         }
-        self.keys.push(id, rule.kind.for_key(&rule.key.rendered(&values)));
+        let key = rule.key.rendered(&values);
+        let invalidation = rule.kind.for_key(&key);
+        if invalidation.needs_query() { &mut self.queries } else { &mut self.keys }.push(id, invalidation);
     }
 
     /// For an old row whose lookup finds nothing: the rows that it led to may have gone with it. `inputs` are the rule's.
@@ -147,11 +149,12 @@ impl Work {
         if links.peek().is_some() && links.all(|(_, value)| value.form == Form::Null) {
             return;
         }
+        let table = Rule::table_of(inputs);
         let value = |name: &str| match lookup.echoes.iter().find(|(column, _)| same_column(column, name)) {
-            Some((_, parameter)) => input(parameter),
-            None => input(name).filter(|_| name.starts_with('@')),
+            Some((_, parameter)) => input(parameter).cloned(),
+            None => rule.table.value_of(name, &table),
         };
-        let values: Vec<_> = rule.names().into_iter().map(|name| value(name).cloned().unwrap_or_default()).collect();
+        let values: Vec<_> = rule.names().into_iter().map(|name| value(name).unwrap_or_default()).collect();
         self.add(id, rule, &values, Reason::Lookup, Hints::default());
     }
 

@@ -2,22 +2,26 @@
 
 use std::fmt;
 
+use foldhash::HashSet;
 use regex::bytes::RegexSet;
 
-use crate::model::{Case, TableName};
-use crate::sql::unquote;
+use super::placeholder::wildcard_number;
+use crate::model::{Case, DATABASE, Form, TABLE, TableName, Value};
+use crate::sql::{split_at_dot, unquote};
 
-/// A table's name in which `*` stands for any text.
+/// Stands for a number in a table's name, so that `wp_{int}_posts` leaves out a plugin's `wp_seo_posts`.
+const NUMBER: &str = "{int}";
+/// MySQL's two names have up to 64 characters each.
+const LONGEST_NAMES: usize = 512;
+
+/// A table's name with wildcards. The first has `*` for each of them, and the second is as it was written.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct TablePattern(pub TableName);
+pub struct TablePattern(pub TableName, TableName);
 
 impl TablePattern {
     pub fn parse(text: &str, default_database: Option<&str>) -> Result<Self, String> {
-        // A dot between backticks is part of a name.
-        let dot =
-            text.match_indices('.').map(|(at, _)| at).find(|at| text[..*at].matches('`').count().is_multiple_of(2));
-        let name = match (dot, default_database) {
-            (Some(dot), _) => TableName::new(unquote(&text[..dot]), unquote(&text[dot + 1..])),
+        let name = match (split_at_dot(text), default_database) {
+            (Some((database, table)), _) => TableName::new(unquote(database), unquote(table)),
             (None, Some(database)) => TableName::new(database, unquote(text)),
             (None, None) => {
                 return Err(format!(
@@ -25,10 +29,18 @@ impl TablePattern {
                 ));
             }
         };
-        if name.database.is_empty() || name.table.is_empty() {
+        if name.database.is_empty() || name.table.is_empty() || text.len() > LONGEST_NAMES {
             return Err(format!("\"{text}\" is no table's name. Write table or database.table"));
         }
-        Ok(Self(name))
+        Ok(Self::of(name))
+    }
+
+    pub fn of(name: TableName) -> Self {
+        Self(TableName::new(name.database.replace(NUMBER, "*"), name.table.replace(NUMBER, "*")), name)
+    }
+
+    pub fn in_database(&self, database: &str) -> Self {
+        Self::of(TableName::new(database, &self.1.table))
     }
 
     /// The name, if it has no wildcard.
@@ -37,17 +49,41 @@ impl TablePattern {
     }
 
     pub fn matches_database(&self, database: &str, case: Case) -> bool {
-        fits(&self.0.database, database, case)
+        fits(&self.1.database, database, case)
     }
 
     pub fn matches(&self, name: &TableName, case: Case) -> bool {
-        self.matches_database(&name.database, case) && fits(&self.0.table, &name.table, case)
+        self.matches_database(&name.database, case) && fits(&self.1.table, &name.table, case)
+    }
+
+    pub fn wildcards(&self) -> usize {
+        self.0.database.matches('*').count() + self.0.table.matches('*').count()
+    }
+
+    /// What an `@` name stands for in the keys of `table`, and `None` for a column's name. It is unknown where it comes
+    /// from an empty name, which stands for any table.
+    pub fn value_of(&self, name: &str, table: &TableName) -> Option<Value> {
+        let text = match name {
+            DATABASE => Some(&*table.database),
+            TABLE => Some(&*table.table).filter(|name| !name.is_empty()),
+            _ => {
+                let index = wildcard_number(name)? - 1;
+                let (pattern, name, index) = match index.checked_sub(self.0.database.matches('*').count()) {
+                    None => (&self.1.database, &table.database, index),
+                    Some(index) => (&self.1.table, &table.table, index),
+                };
+                // A server that ignores case gives its names in lower case.
+                let texts = matched_texts(pattern, name).or_else(|| matched_texts(&pattern.to_lowercase(), name));
+                texts.filter(|_| !name.is_empty()).and_then(|texts| texts.get(index).copied())
+            }
+        };
+        Some(text.map_or_else(Value::default, |text| Value { form: Form::Typed, bytes: text.into() }))
     }
 }
 
 impl fmt::Display for TablePattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.1.fmt(f)
     }
 }
 
@@ -55,10 +91,34 @@ fn fits(pattern: &str, name: &str, case: Case) -> bool {
     if case == Case::Ignored {
         return fits(&pattern.to_lowercase(), &name.to_lowercase(), Case::Matters);
     }
-    let Some((front, last)) = pattern.rsplit_once('*') else { return pattern == name };
-    let mut pieces = front.split('*');
-    let rest = pieces.next().and_then(|first| name.strip_prefix(first)?.strip_suffix(last));
-    rest.and_then(|rest| pieces.try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1))).is_some()
+    matched_texts(pattern, name).is_some()
+}
+
+/// What each wildcard stands for. Each takes as little as it can.
+fn matched_texts<'a>(pattern: &str, name: &'a str) -> Option<Vec<&'a str>> {
+    let mut texts = match_rest(pattern, name, &mut HashSet::default())?;
+    texts.reverse();
+    Some(texts)
+}
+
+/// The last text first. `failed` has the lengths of the rests that do not fit, which keeps many wildcards quick.
+fn match_rest<'a>(pattern: &str, name: &'a str, failed: &mut HashSet<(usize, usize)>) -> Option<Vec<&'a str>> {
+    let Some(at) = [pattern.find('*'), pattern.find(NUMBER)].into_iter().flatten().min() else {
+        return (pattern == name).then(Vec::new);
+    };
+    let name = name.strip_prefix(&pattern[..at])?;
+    let (rest, lengths) = match pattern[at..].strip_prefix(NUMBER) {
+        Some(rest) => (rest, 1..=name.bytes().take_while(u8::is_ascii_digit).count()),
+        None => (&pattern[at + 1..], 0..=name.len()),
+    };
+    if !failed.insert((pattern.len() - at, name.len())) {
+        return None;
+    }
+    lengths.filter_map(|length| name.split_at_checked(length)).find_map(|(text, after)| {
+        let mut texts = match_rest(rest, after, failed)?;
+        texts.push(text);
+        Some(texts)
+    })
 }
 
 /// Key globs as Redis writes them: `*`, `?`, `[a-z]`, `[^a]` and `\` to escape.
@@ -107,7 +167,23 @@ mod tests {
         {
             assert_eq!(fits(pattern, name, Case::Matters), expected, "{pattern} {name}");
         }
+        let [site, plugin, nested] = ["wp_12_posts", "wp_2_seo_posts", "a_b_3_t"];
+        assert_eq!([site, plugin].map(|name| matched_texts("wp_{int}_posts", name)), [Some(vec!["12"]), None]);
+        assert_eq!(matched_texts("*_{int}_t", nested), Some(vec!["a_b", "3"]));
+        assert!(!fits(&format!("{}b", "*a".repeat(30)), &"a".repeat(64), Case::Matters));
         assert!(fits("Us*", "users", Case::Ignored) && !fits("Us*", "users", Case::Matters));
+    }
+
+    #[test]
+    fn wildcards_are_numbered_through_both_names() {
+        let pattern = TablePattern::parse("Shop_*.wp_*_*s", None).unwrap();
+        let values = |table| {
+            let value = |name| pattern.value_of(name, &TableName::new("shop_eu", table)).unwrap();
+            ["@1", "@2", "@3"].map(value).map(|it| it.is_spelled().then(|| String::from_utf8(it.bytes).unwrap()))
+        };
+        assert_eq!(values("wp_2_term_links"), ["eu", "2", "term_link"].map(|it| Some(it.into())));
+        assert_eq!(values("wp__s"), ["eu", "", ""].map(|it| Some(it.into())));
+        assert_eq!(values(""), [Some("eu".into()), None, None]);
     }
 
     #[test]

@@ -1,15 +1,17 @@
 //! Rules: which keys a table's rows stand behind, and what to do to them. Pure: no socket and no clock.
 
+mod date;
 mod filter;
 mod glob;
 pub mod kinds;
-mod members;
 mod parse;
 mod pattern;
+mod placeholder;
 mod query;
 mod shapes;
 mod shortlist;
 mod template;
+mod written;
 
 use std::fmt;
 use std::time::Duration;
@@ -20,12 +22,14 @@ use sha1::Digest;
 pub use filter::Filter;
 pub use glob::{KeyGlobs, TablePattern};
 pub use kinds::{Age, Invalidation, Kind};
-pub use members::Members;
+pub use parse::without_comments;
 pub use pattern::{ANY_VALUE, Colons, Pattern, colon_hash};
+pub use placeholder::Placeholder;
 pub use query::Query;
 pub use shapes::KeyShapes;
 pub use shortlist::Shortlist;
-pub use template::{Part, Placeholder, Template, escape_glob};
+pub use template::{Part, Template, TemplateReader, escape_glob};
+pub use written::Written;
 
 use crate::model::{Case, DATABASE, Form, TABLE, TableName, Value};
 
@@ -61,7 +65,7 @@ pub struct Rule {
     pub fingerprint: String,
     /// The fingerprints of rules that it may have been, and that invalidated at least as much.
     pub predecessors: Vec<String>,
-    pub members: Members,
+    pub written: Written,
     pub table: TablePattern,
     pub key: Template,
     pub kind: Box<dyn Kind>,
@@ -86,6 +90,11 @@ impl Rule {
         self.kind.as_bloom().is_some()
     }
 
+    /// Whether its keys are sets that list the keys to delete.
+    pub fn lists_keys(&self) -> bool {
+        self.kind.member_prefix().is_some()
+    }
+
     /// The key's, then those of the field or the item.
     pub fn placeholders(&self) -> impl Iterator<Item = &Placeholder> {
         self.key.placeholders.iter().chain(self.kind.detail().into_iter().flat_map(|detail| &detail.placeholders))
@@ -102,6 +111,13 @@ impl Rule {
             Some(lookup) => lookup.parameters.iter().map(String::as_str).chain([DATABASE, TABLE]).collect(),
             None => self.names(),
         }
+    }
+
+    /// The changed row's table, whose names end the [`Self::inputs`] of a rule with a lookup.
+    pub fn table_of(inputs: &[Value]) -> TableName {
+        let mut names = inputs.iter().rev().map(|name| String::from_utf8_lossy(&name.bytes));
+        let table = names.next().unwrap_or_default();
+        TableName::new(names.next().unwrap_or_default(), table)
     }
 
     /// The columns that it only looks at, to decide whether to react.

@@ -8,19 +8,32 @@ use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::kinds::{Bloom, Bump, Delete, Field, Refresh};
-use super::{Condition, Kind, Members, Query, Rule, TablePattern, Template};
+use super::kinds::{Bloom, Bump, Delete, Field, Members, Refresh};
+use super::placeholder::wildcard_number;
+use super::template::TemplateReader;
+use super::{Condition, Kind, Placeholder, Query, Rule, TablePattern, Template, Written};
 use crate::model::same_column;
-use crate::sql::unquote;
+use crate::sql::unquote_path;
 
 const REDIS_TYPES: [&str; 6] = ["list", "set", "zset", "stream", "string", "hash"];
 
-pub fn rules(json: &str, default_database: Option<&str>) -> Result<Vec<Rule>, String> {
-    let Pairs::<Written>(tables) = serde_json::from_str(json).map_err(|error| {
+/// With spaces in place of comments and trailing commas, so that all else stays where it was.
+pub fn without_comments(text: &str) -> Result<String, String> {
+    // A last comment needs its line's end.
+    let mut json = format!("{text}\n");
+    json_strip_comments::strip(&mut json)
+        .map_err(|_| "a / outside a string begins no comment. Write // to the end of the line, or /* and */")?;
+    // The line breaks in a comment have gone too, and errors must name the right line.
+    text.match_indices('\n').for_each(|(at, _)| json.replace_range(at..=at, "\n"));
+    Ok(json)
+}
+
+pub fn rules(text: &str, default_database: Option<&str>) -> Result<Vec<Rule>, String> {
+    let Pairs::<TableRules>(tables) = serde_json::from_str(&without_comments(text)?).map_err(|error| {
         format!("{error}. Rules look like {{\"users\": \"user:{{id}}\"}}; for a file of them, set UNSTALE_RULES_FILE")
     })?;
     let (mut rules, mut seen, mut filters) = (Vec::new(), HashSet::default(), HashSet::default());
-    for (name, Written(written)) in tables {
+    for (name, TableRules(written)) in tables {
         let table = TablePattern::parse(&name, default_database)?;
         if written.is_empty() {
             return Err(format!("the table {name} has an empty list of rules. Give it a key, or remove it"));
@@ -30,7 +43,7 @@ pub fn rules(json: &str, default_database: Option<&str>) -> Result<Vec<Rule>, St
             if !seen.insert(rule.fingerprint.clone()) {
                 continue;
             }
-            if rule.is_bloom() && !filters.insert(rule.key.to_string()) {
+            if rule.is_bloom() && !filters.insert(rule.key.prefix().to_owned()) {
                 return Err(format!("two rules keep the Bloom filter \"{}\". Give each a key of its own", rule.key));
             }
             rules.push(rule);
@@ -48,6 +61,9 @@ pub fn rules(json: &str, default_database: Option<&str>) -> Result<Vec<Rule>, St
 struct RuleJson {
     key: Option<String>,
     r#match: Option<String>,
+    members: Option<String>,
+    prefix: Option<String>,
+    r#let: Option<Pairs<String>>,
     bump: Option<String>,
     bloom: Option<String>,
     columns: Option<Vec<String>>,
@@ -66,12 +82,15 @@ struct RuleJson {
 }
 
 impl RuleJson {
-    fn into_rule(self, table: TablePattern) -> Result<Rule, String> {
+    fn into_rule(mut self, table: TablePattern) -> Result<Rule, String> {
+        // Their order is no part of the fingerprint.
+        self.r#let.iter_mut().for_each(|lets| lets.0.sort());
         let mut given = serde_json::to_value(&self).ok().and_then(|it| it.as_object().cloned()).unwrap_or_default();
         given.retain(|_, value| !value.is_null() && *value != false);
         check_combination(&given.keys().map(String::as_str).collect::<Vec<_>>())?;
 
-        let key = self.key()?;
+        let mut templates = TemplateReader::new(self.r#let.as_ref().map_or(&[], |lets| &lets.0))?;
+        let key = self.key(&mut templates)?;
         let query = |sql: &Option<String>| sql.as_deref().map(Query::parse).transpose();
         let ttl = self.ttl.as_deref().map(|text| {
             let ttl = humantime::parse_duration(text.trim()).ok().filter(|ttl| ttl.as_millis() > 0);
@@ -82,15 +101,21 @@ impl RuleJson {
             return Err(format!("\"{name}\" is no type of key. Use one of: {}", REDIS_TYPES.join(", ")));
         }
         let value = query(&self.value)?;
-        let members = Members(given);
-        let mut predecessors: Vec<_> = members.fingerprints_on(&table).collect();
+        let kind = self.kind(&key, value.as_ref(), &mut templates)?;
+        if let Some(name) = templates.unused() {
+            return Err(format!(
+                "no template uses \"{name}\" of \"let\", or it is there twice. Write {{{name}}}, or remove it"
+            ));
+        }
+        let written = Written(given);
+        let mut predecessors: Vec<_> = written.fingerprints_on(&table).collect();
         let rule = Rule {
             redis_type,
             fingerprint: predecessors.remove(0),
             predecessors,
-            members,
-            kind: self.kind(&key, value.as_ref())?,
-            columns: self.columns.map(|names| names.iter().map(|name| unquote(name)).collect()),
+            written,
+            kind,
+            columns: self.columns.map(|names| names.iter().map(|name| unquote_path(name)).collect()),
             when: self.when.into_iter().flat_map(|when| when.0).map(condition).collect::<Result<_, _>>()?,
             lookup: query(&self.lookup)?,
             value,
@@ -103,20 +128,27 @@ impl RuleJson {
         if rule.warm.as_ref().is_some_and(|warm| !warm.parameters.is_empty()) {
             return Err("\"warm\" lists rows, so it has no row to take a :column from. Remove the parameter".into());
         }
-        let in_key = |name: &String| rule.key.placeholders.iter().any(|it| same_column(&it.name, name));
+        if let Some(name) = rule.names().into_iter().find(|name| wildcard_number(name) > Some(rule.table.wildcards())) {
+            return Err(format!(
+                "{{{name}}} is what a * in the table's name matched, and the name has too few. Add one"
+            ));
+        }
+        let identified = || rule.key.placeholders.iter().flat_map(Placeholder::identified_names);
+        let in_key = |name: &String| identified().any(|it| same_column(it, name));
         // Otherwise a late pass could store one row's value under a key that has since passed to another row.
         if let Some(outside_key) = rule.value.iter().flat_map(|value| &value.parameters).find(|name| !in_key(name)) {
             return Err(format!(
-                "\"value\" takes :{outside_key}, which is not in the key. Select the row by the key's columns"
+                "\"value\" takes :{outside_key}, which is not in the key, or only through a filter that gives many values \
+                 one key. Select the row by the key's columns"
             ));
         }
         Ok(rule)
     }
 
-    fn key(&self) -> Result<Template, String> {
-        let text = [&self.key, &self.r#match, &self.bump, &self.bloom].into_iter().flatten().next();
+    fn key(&self, templates: &mut TemplateReader) -> Result<Template, String> {
+        let text = [&self.key, &self.r#match, &self.members, &self.bump, &self.bloom].into_iter().flatten().next();
         let text = text.map_or("", String::as_str);
-        let key = if self.r#match.is_some() { Template::parse_with_stars(text)? } else { Template::parse(text)? };
+        let key = templates.read(text, self.r#match.is_some())?;
         if !key.is_distinctive() {
             return Err(format!(
                 "\"{text}\" has no letter or digit of its own, so a sweep could not tell its keys from others. \
@@ -131,12 +163,20 @@ impl RuleJson {
         Ok(key)
     }
 
-    fn kind(&self, key: &Template, value: Option<&Query>) -> Result<Box<dyn Kind>, String> {
+    fn kind(
+        &self,
+        key: &Template,
+        value: Option<&Query>,
+        templates: &mut TemplateReader,
+    ) -> Result<Box<dyn Kind>, String> {
         if let Some(item) = &self.item {
-            return Ok(Box::new(Bloom::new(key, item, self.capacity, self.error_rate)?));
+            return Ok(Box::new(Bloom::new(key, templates.read(item, false)?, self.capacity, self.error_rate)?));
         }
         if let Some(field) = &self.field {
-            return Ok(Box::new(Field(Template::parse(field)?)));
+            return Ok(Box::new(Field(templates.read(field, false)?)));
+        }
+        if self.members.is_some() {
+            return Ok(Box::new(Members { prefix: self.prefix.clone().unwrap_or_default() }));
         }
         if self.bump.is_some() {
             return Ok(Box::new(Bump));
@@ -149,7 +189,8 @@ impl RuleJson {
 }
 
 fn check_combination(given: &[&str]) -> Result<(), String> {
-    const NEEDS: [(&str, &[&str]); 14] = [
+    const NEEDS: [(&str, &[&str]); 15] = [
+        ("prefix", &["members"]),
         ("type", &["key", "match"]),
         ("field", &["key"]),
         ("publish", &["key"]),
@@ -161,14 +202,14 @@ fn check_combination(given: &[&str]) -> Result<(), String> {
         ("item", &["bloom"]),
         ("capacity", &["bloom"]),
         ("error_rate", &["bloom"]),
-        ("columns", &["key", "match", "bump"]),
-        ("when", &["key", "match", "bump"]),
-        ("lookup", &["key", "match", "bump"]),
+        ("columns", &["key", "match", "members", "bump"]),
+        ("when", &["key", "match", "members", "bump"]),
+        ("lookup", &["key", "match", "members", "bump"]),
     ];
     let has = |member: &&str| given.contains(member);
-    if ["key", "match", "bump", "bloom"].into_iter().filter(has).count() != 1 {
+    if ["key", "match", "members", "bump", "bloom"].into_iter().filter(has).count() != 1 {
         return Err(
-            "a rule needs exactly one of \"key\", \"match\", \"bump\" and \"bloom\". Use a list for several".into()
+            "a rule needs exactly one of \"key\", \"match\", \"members\", \"bump\" and \"bloom\". Use a list for several".into()
         );
     }
     if has(&"field") && has(&"value") {
@@ -194,7 +235,7 @@ fn condition((column, values): (String, Json)) -> Result<Condition, String> {
         Json::Array(values) => values,
         single => vec![single],
     };
-    Ok(Condition { values: values.into_iter().map(spell).collect::<Result<_, _>>()?, column: unquote(&column) })
+    Ok(Condition { values: values.into_iter().map(spell).collect::<Result<_, _>>()?, column: unquote_path(&column) })
 }
 
 /// An object's members in order, with those that are named twice kept.
@@ -223,15 +264,15 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Pairs<T> {
 }
 
 /// A table's rules: a template, an object, or a list of either.
-struct Written(Vec<RuleJson>);
+struct TableRules(Vec<RuleJson>);
 
-impl<'de> Deserialize<'de> for Written {
+impl<'de> Deserialize<'de> for TableRules {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(Self(Vec::new()))
     }
 }
 
-impl<'de> Visitor<'de> for Written {
+impl<'de> Visitor<'de> for TableRules {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -267,6 +308,16 @@ mod tests {
         assert_eq!(rules.iter().map(|rule| rule.key.to_string()).collect::<Vec<_>>(), ["a:{id}", "b:{id}"]);
     }
 
+    #[test]
+    fn comments_trailing_commas_and_the_order_of_lets_change_no_rule() {
+        let plain = r##"{"t": ["a://{id}/*,]", {"key": "{b}{c}", "let": {"b": "#", "c": "d"}}]}"##;
+        let dressed = "// é\r\n{\"t\": [\"a://{id}/*,]\", /* \" **/ {\"key\": \"{b}{c}\",\r\n\
+                       \"let\": {\"c\": \"d\", \"b\": \"#\", /* , */ },}, // }\n ],} // end";
+        let fingerprints = |text| parse(text).unwrap().into_iter().map(|rule| rule.fingerprint).collect::<Vec<_>>();
+        assert_eq!(fingerprints(dressed), fingerprints(plain));
+        assert!(parse("/* a\n b */ {\n\"t\" 1}").unwrap_err().contains("line 3"));
+    }
+
     /// Checkpoints know rules by these: a change would sweep every cache at its next upgrade.
     #[test]
     fn fingerprints_are_stable() {
@@ -290,6 +341,12 @@ mod tests {
             (r#"{"bloom": "a:{id}", "item": "{id}"}"#, "placeholder"),
             (r#"{"bloom": "a", "item": "{id}", "error_rate": 2}"#, "error_rate"),
             (r#"{"key": "a", "type": "queue"}"#, "zset"),
+            (r#"{"key": "a", "prefix": "b"}"#, "\"members\""),
+            (r#"{"key": "a:{id}", "let": {"h": "{id}:"}}"#, "no template uses"),
+            (r#"{"key": "a:{h}", "let": {"h": "{id}:", "H": "b"}}"#, "twice"),
+            (r#"{"key": "a:{id|mod:2}", "value": "SELECT :id"}"#, "many values"),
+            (r#""a:{@1}""#, "too few"),
+            (r#""a" / b"#, "comment"),
             ("[]", "empty"),
             ("7", "template"),
         ] {

@@ -41,7 +41,8 @@ impl Pattern {
     pub fn new(template: &Template, shapes: &Shapes, fingerprint: &str, colons: Arc<Colons>) -> Self {
         let filtered = |(index, placeholder): (usize, &super::Placeholder)| {
             let known = shapes.get(index).filter(|known| !known.is_empty());
-            let own = known.map_or(vec![Shape::Text], |known| known.iter().cloned().collect());
+            let unknown = if placeholder.composed.is_some() { Shape::Anything } else { Shape::Text };
+            let own = known.map_or(vec![unknown], |known| known.iter().cloned().collect());
             let apply = |shapes: Vec<Shape>, filter: &super::Filter| {
                 shapes.into_iter().flat_map(|it| filter.shapes(it)).collect()
             };
@@ -91,6 +92,11 @@ impl Pattern {
     /// Whether nearly any word fits the placeholder.
     pub fn is_text(&self, placeholder: usize) -> bool {
         self.shapes[placeholder].iter().any(|shape| matches!(shape, Shape::Text | Shape::Anything | Shape::Bytes(_)))
+    }
+
+    /// After the placeholder's filters.
+    pub fn shapes_of(&self, placeholder: usize) -> &[Shape] {
+        &self.shapes[placeholder]
     }
 
     pub fn is_integer(&self, placeholder: usize) -> bool {
@@ -189,6 +195,27 @@ mod tests {
         assert!(pattern("user:{name|any}", &[Shape::Text], &[]).matches(b"user:session:abc"));
     }
 
+    /// Those that can read any value.
+    const FILTERS: &str = r"(\|(lower|upper|hex|md5|sha1|sha256|any|bool:N/y:|replace:[-:. 0a]/[-:a9]{0,2})){0,2}";
+
+    #[test]
+    fn a_filter_narrows_what_fits() {
+        for (template, shape, fitting, others) in [
+            ("k:{c|uuid}", Shape::Text, "01234567-89ab-cdef-0123-456789abcdef", ["12", "count"]),
+            ("k:{c|date:%Y%m}", Shape::DateTime, "202603", ["2026", "2026-03"]),
+            ("k:{c|date:%b|lower}", Shape::Date, "feb", ["Feb", "all"]),
+            ("k:{c|replace:-/}", Shape::Date, "20260304", ["2026-03-04", "7"]),
+            ("k:{c|bool}", Shape::Integer, "true", ["1", "True"]),
+            ("k:{c|mod:16}", Shape::Integer, "15", ["16", "all"]),
+            ("k:{c|div:10}", Shape::Decimal, "15", ["1.5", "all"]),
+            ("k:{c|replace: /-}", Shape::Text, "a-b", ["a:b", ":"]),
+        ] {
+            let pattern = pattern(template, &[shape], &[]);
+            let fits = |part| pattern.matches(format!("k:{part}").as_bytes());
+            assert!(fits(fitting) && !others.into_iter().any(fits), "{template}");
+        }
+    }
+
     fn column() -> impl Strategy<Value = (Shape, Vec<u8>)> {
         let spelled =
             |shape: Shape, regex: &'static str| regex.prop_map(move |text| (shape.clone(), text.into_bytes()));
@@ -211,7 +238,7 @@ mod tests {
         #[test]
         fn every_key_that_a_template_renders_is_matched_and_cut_back_into_its_values(
             pieces in prop::collection::vec(
-                ("[a1:.-]{0,3}", column(), r"(\|(lower|upper|hex|uuid|md5|sha1|sha256|any)){0,2}"), 1..5)
+                ("[a1:.-]{0,3}", column(), FILTERS), 1..5)
         ) {
             let text: String = pieces.iter().map(|(literal, _, filters)| format!("{literal}{{c{filters}}}")).collect();
             let (shapes, values): (Vec<_>, Vec<_>) =
@@ -219,7 +246,7 @@ mod tests {
             let template = Template::parse(&text).unwrap();
             let parts: Vec<Vec<u8>> = std::iter::zip(&template.placeholders, &values).map(|(placeholder, value)| {
                 let mut part = Vec::new();
-                placeholder.render(&value.bytes, &mut part);
+                placeholder.render(std::slice::from_ref(value), &mut part);
                 part
             }).collect();
             let (pattern, key) = (pattern(&text, &shapes, &[]), template.rendered(&values));

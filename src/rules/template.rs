@@ -2,95 +2,16 @@
 
 use std::fmt;
 
-use super::filter::{FILTERS, Filter};
-use crate::error::did_you_mean;
-use crate::model::{DATABASE, Form, TABLE, Value};
-use crate::sql::unquote;
+use super::Placeholder;
+use crate::model::{Value, same_column};
 
 /// Above this a template is a mistake, and would make every key that a sweep looks at costly.
 const LONGEST_TEMPLATE: usize = 1024;
-const MOST_FILTERS: usize = 8;
-/// `hex` and `uuid` each double a value's length.
-const MOST_DOUBLINGS: usize = 3;
+/// The same, with each `let` counted as often as it is used.
+const LONGEST_WITH_LETS: usize = 4 * LONGEST_TEMPLATE;
+const MOST_LETS: usize = 16;
 
-#[derive(Debug, Clone)]
-pub struct Placeholder {
-    /// A column's name as written, or an `@` name.
-    pub name: String,
-    pub filters: Vec<Filter>,
-}
-
-impl Placeholder {
-    fn parse(text: &str) -> Result<Self, String> {
-        let mut words = text.split('|').map(str::trim);
-        let name = unquote(words.next().unwrap_or_default());
-        let name = if name.starts_with('@') { name.to_lowercase() } else { name };
-        if name.is_empty() {
-            return Err("a placeholder is empty. Put a column's name between { and }".into());
-        }
-        if name.starts_with('@') && name != DATABASE && name != TABLE {
-            return Err(format!("{name} is unknown{}", did_you_mean(&name, [DATABASE, TABLE])));
-        }
-        let names = FILTERS.map(|(name, _)| name);
-        let filter = |word: &str| match FILTERS.iter().find(|(name, _)| name.eq_ignore_ascii_case(word)) {
-            Some(&(_, filter)) => Ok(filter),
-            None => Err(format!("there is no filter \"{word}\". Use one of: {}", names.join(", "))),
-        };
-        let filters: Vec<_> = words.map(filter).collect::<Result<_, _>>()?;
-        let doublings = filters.iter().filter(|filter| matches!(filter, Filter::Hex | Filter::Uuid)).count();
-        if filters.len() > MOST_FILTERS || doublings > MOST_DOUBLINGS {
-            return Err(format!(
-                "{name} has too many filters. Use at most {MOST_FILTERS}, and hex or uuid at most {MOST_DOUBLINGS} times"
-            ));
-        }
-        Ok(Self { name, filters })
-    }
-
-    pub fn is_column(&self) -> bool {
-        !self.name.starts_with('@')
-    }
-
-    /// Whether a sweep takes a `:` to end this placeholder's text.
-    pub fn stops_at_colon(&self) -> bool {
-        self.filters.iter().all(|filter| matches!(filter, Filter::Lower | Filter::Upper))
-    }
-
-    /// Whether a sweep would miss the value for the `:` in it, unless it is among the [`super::Colons`].
-    #[inline]
-    pub fn hides_from_sweeps(&self, value: &Value) -> bool {
-        // A BINARY(n) is known by its length, which a change of case can alter outside ASCII.
-        let is_text = value.form == Form::Text || !self.filters.is_empty() && !value.bytes.is_ascii();
-        is_text && value.bytes.contains(&b':') && self.stops_at_colon()
-    }
-
-    #[inline]
-    pub fn render(&self, value: &[u8], out: &mut Vec<u8>) {
-        let start = out.len();
-        out.extend_from_slice(value);
-        for filter in &self.filters {
-            filter.apply(out, start);
-        }
-    }
-
-    pub fn rendered(&self, value: &Value) -> Vec<u8> {
-        let mut part = Vec::new();
-        self.render(&value.bytes, &mut part);
-        part
-    }
-
-    /// The value that `part` of a key came from, up to letter case. A digest has none.
-    pub fn recover(&self, part: &[u8]) -> Option<Vec<u8>> {
-        self.filters.iter().rev().try_fold(part.to_vec(), |mut part, filter| match filter {
-            Filter::Hex | Filter::Uuid => {
-                part.retain(|byte| *byte != b'-');
-                hex::decode(part).ok()
-            }
-            _ => filter.keeps_text().then_some(part),
-        })
-    }
-}
-
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Part {
     Literal(String),
     /// An index into [`Template::placeholders`].
@@ -98,66 +19,152 @@ pub enum Part {
     Star,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Template {
     text: String,
     pub parts: Vec<Part>,
     pub placeholders: Vec<Placeholder>,
+    width: usize,
 }
 
-impl Template {
-    pub fn parse(text: &str) -> Result<Self, String> {
-        Self::read(text, false)
-    }
+/// Reads the templates of one rule, which may use those of its `let`.
+#[derive(Default)]
+pub struct TemplateReader<'a> {
+    lets: &'a [(String, String)],
+    /// The lets that are being read. Inside its own text, a let's name is a column's.
+    open: Vec<usize>,
+    used: Vec<usize>,
+    length: usize,
+}
 
-    pub fn parse_with_stars(text: &str) -> Result<Self, String> {
-        Self::read(text, true)
-    }
-
-    fn read(text: &str, stars: bool) -> Result<Self, String> {
-        let fault = |why: String| format!("in \"{text}\", {why}");
-        if text.len() > LONGEST_TEMPLATE {
-            return Err(format!("a template is longer than {LONGEST_TEMPLATE} bytes. Shorten it"));
+impl<'a> TemplateReader<'a> {
+    pub fn new(lets: &'a [(String, String)]) -> Result<Self, String> {
+        if lets.len() > MOST_LETS {
+            return Err(format!("\"let\" has over {MOST_LETS} names. Use fewer"));
         }
-        if text.trim() != text {
+        Ok(Self { lets, ..Self::default() })
+    }
+
+    /// The name of a let that no template has used, perhaps since an earlier one has that name.
+    pub fn unused(&self) -> Option<&str> {
+        (0..self.lets.len()).find(|index| !self.used.contains(index)).map(|index| self.lets[index].0.as_str())
+    }
+
+    pub fn read(&mut self, text: &str, has_stars: bool) -> Result<Template, String> {
+        let fault = |why: String| format!("in \"{text}\", {why}");
+        self.length += text.len();
+        if text.len() > LONGEST_TEMPLATE || self.length > LONGEST_WITH_LETS {
+            return Err(format!(
+                "a template is longer than {LONGEST_TEMPLATE} bytes, or than {LONGEST_WITH_LETS} with its \"let\". Shorten it"
+            ));
+        }
+        if text.trim() != text && self.open.is_empty() {
             return Err(fault("a space at the start or end would be part of the key. Remove it".into()));
         }
-        let mut template = Self { text: text.into(), parts: Vec::new(), placeholders: Vec::new() };
+        let mut template = Template { text: text.into(), ..Template::default() };
         let mut rest = text;
         while let Some(first) = rest.chars().next() {
             let mut used = first.len_utf8();
             match first {
                 '{' | '}' if rest[1..].starts_with(first) => {
-                    template.push_literal(first);
+                    template.push_literal(&rest[..1]);
                     used = 2;
                 }
                 '{' => {
                     let inside = rest[1..].split_once('}').map(|(inside, _)| inside).filter(|it| !it.contains('{'));
                     let inside =
                         inside.ok_or_else(|| fault("a { is not closed. Add }, or write {{ for a brace".into()))?;
-                    template.parts.push(Part::Placeholder(template.placeholders.len()));
-                    template.placeholders.push(Placeholder::parse(inside).map_err(fault)?);
+                    self.placeholder(inside).and_then(|it| template.push(it)).map_err(fault)?;
                     used = inside.len() + 2;
                 }
                 '}' => return Err(fault("a } closes nothing. Write }} for a brace".into())),
-                '*' if stars => template.parts.push(Part::Star),
-                _ => template.push_literal(first),
+                '*' if has_stars => template.parts.push(Part::Star),
+                _ => template.push_literal(&rest[..used]),
             }
             rest = &rest[used..];
         }
         Ok(template)
     }
 
-    fn push_literal(&mut self, character: char) {
+    fn placeholder(&mut self, text: &str) -> Result<Placeholder, String> {
+        let mut placeholder = Placeholder::parse(text)?;
+        let named = self.lets.iter().position(|(name, _)| same_column(name.trim(), &placeholder.name));
+        if let Some(index) = named.filter(|index| !self.open.contains(index)) {
+            self.used.push(index);
+            self.open.push(index);
+            placeholder.composed = Some(self.read(&self.lets[index].1, false)?);
+            placeholder.name.clear();
+            self.open.pop();
+        }
+        Ok(placeholder)
+    }
+}
+
+impl Template {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        TemplateReader::default().read(text, false)
+    }
+
+    pub fn parse_with_stars(text: &str) -> Result<Self, String> {
+        TemplateReader::default().read(text, true)
+    }
+
+    /// A composed value is taken apart where its filters allow, so that sweeps know the shape of each piece.
+    fn push(&mut self, placeholder: Placeholder) -> Result<(), String> {
+        placeholder.check_growth()?;
+        match &placeholder.composed {
+            Some(whole) if whole.placeholders.is_empty() => {
+                self.push_literal(&String::from_utf8_lossy(&placeholder.rendered(&[])));
+            }
+            Some(whole) if whole.parts.len() == 1 || placeholder.filters.iter().all(|it| it.goes_piece_by_piece()) => {
+                for part in &whole.parts {
+                    match part {
+                        Part::Literal(text) => {
+                            self.push_literal(
+                                &placeholder.filters.iter().fold(text.clone(), |text, it| it.applied(&text)),
+                            );
+                        }
+                        Part::Placeholder(index) => {
+                            let mut piece = whole.placeholders[*index].clone();
+                            piece.filters.extend_from_slice(&placeholder.filters);
+                            self.push(piece)?;
+                        }
+                        Part::Star => {}
+                    }
+                }
+            }
+            _ => {
+                self.width += placeholder.width();
+                self.parts.push(Part::Placeholder(self.placeholders.len()));
+                self.placeholders.push(placeholder);
+            }
+        }
+        Ok(())
+    }
+
+    fn push_literal(&mut self, text: &str) {
         match self.parts.last_mut() {
-            Some(Part::Literal(literal)) => literal.push(character),
-            _ => self.parts.push(Part::Literal(character.into())),
+            Some(Part::Literal(literal)) => literal.push_str(text),
+            _ if text.is_empty() => {}
+            _ => self.parts.push(Part::Literal(text.into())),
         }
     }
 
-    /// The name of each placeholder, in order.
+    /// The columns and `@` names that its placeholders are made of, in order.
     pub fn names(&self) -> Vec<&str> {
-        self.placeholders.iter().map(|placeholder| placeholder.name.as_str()).collect()
+        self.placeholders.iter().flat_map(Placeholder::names).collect()
+    }
+
+    /// How many [`Self::names`] it has.
+    #[inline]
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// Each placeholder, with its share of `values`, which are those of [`Self::names`].
+    #[inline]
+    pub fn share_out<'a, T>(&'a self, mut values: &'a [T]) -> impl Iterator<Item = (&'a Placeholder, &'a [T])> {
+        self.placeholders.iter().map_while(move |it| Some((it, values.split_off(..it.width())?)))
     }
 
     pub fn has_star(&self) -> bool {
@@ -210,13 +217,18 @@ impl Template {
         self.parts.iter().map(piece).collect()
     }
 
-    /// Appends the key. `values` holds one for each placeholder, in order.
+    /// Appends the key. `values` are those of [`Self::names`].
     #[inline]
     pub fn render(&self, values: &[Value], out: &mut Vec<u8>) {
+        let mut shares = self.share_out(values);
         for part in &self.parts {
             match part {
                 Part::Literal(literal) => out.extend_from_slice(literal.as_bytes()),
-                Part::Placeholder(index) => self.placeholders[*index].render(&values[*index].bytes, out),
+                Part::Placeholder(_) => {
+                    if let Some((placeholder, values)) = shares.next() {
+                        placeholder.render(values, out);
+                    }
+                }
                 Part::Star => out.push(b'*'),
             }
         }
@@ -260,6 +272,33 @@ mod tests {
         assert_eq!(render("m:{a|sha1}", b"abc"), "m:a9993e364706816aba3e25717850c26c9cd0d89d");
         assert_eq!(render("m:{a|hex|upper}", b"\xab\0"), "m:AB00");
         assert_eq!(render("m:{a|uuid}", b"0123456789abcdef"), "m:30313233-3435-3637-3839-616263646566");
+    }
+
+    fn with_lets(text: &str, lets: &[(&str, &str)]) -> Result<Template, String> {
+        let lets: Vec<_> = lets.iter().map(|(name, text)| (name.to_string(), text.to_string())).collect();
+        TemplateReader::new(&lets)?.read(text, false)
+    }
+
+    #[test]
+    fn a_let_is_filtered_as_a_whole_and_may_use_another() {
+        let template = with_lets("c.{h|md5}.{z}", &[("h", "{id}{x}"), ("id", "{id|lower}b")]).unwrap();
+        assert_eq!(template.names(), ["id", "x", "z"]);
+        assert_eq!(template.rendered(&["A", "c", "z"].map(Value::text)), b"c.900150983cd24fb0d6963f7d28e17f72.z");
+    }
+
+    #[test]
+    fn a_let_is_taken_apart_where_its_filters_allow() {
+        let template = with_lets("c:{h|upper|replace: /-}:{k|md5}", &[("h", "a b:{id}"), ("k", "abc")]).unwrap();
+        let plain = Template::parse("c:A-B:{id|upper|replace: /-}:900150983cd24fb0d6963f7d28e17f72").unwrap();
+        assert_eq!((template.parts, template.placeholders), (plain.parts, plain.placeholders));
+    }
+
+    #[test]
+    fn lets_that_multiply_are_refused() {
+        let (of_b, of_c, of_id) = ("{b}".repeat(99), "{c}".repeat(99), "{id}".repeat(99));
+        assert!(with_lets("k:{a}", &[("a", &of_b), ("b", &of_c), ("c", &of_id)]).unwrap_err().contains("longer"));
+        let grows = "x{id|replace:a/aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa}";
+        assert!(with_lets(grows, &[("id", grows)]).unwrap_err().contains("times as long"));
     }
 
     #[test]

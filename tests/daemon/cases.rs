@@ -149,4 +149,4 @@ macro_rules! files {
         }
     };
 }
-files!(rows, images, statements, schemas, sweeps, cascades, indirect, past, alters);
+files!(rows, images, statements, schemas, sweeps, cascades, indirect, past, alters, templates);

@@ -76,7 +76,7 @@ fn explain_shows_every_kind_of_rule_and_what_is_cached() {
         "user:1  cached",
         "mail:ann@x  not cached",
         "names [1]  cached",
-        "page:1:a  cached",
+        "1 such key cached\n    page:1:a",
         "1 such key cached",
         "generation:5  not cached",
         "state does not meet",
@@ -215,4 +215,19 @@ fn warm_never_stores_a_value_older_than_a_delete_that_it_raced_with() {
     let expected = if warm.stdout().contains("1 stored") { Some("1") } else { None };
     assert_eq!(cache.get("user:1").as_deref(), expected, "{}", warm.log());
     println!("{}", warm.log());
+}
+
+#[test]
+fn explain_gives_json_without_redis() {
+    let (mysql, mut cache) = (MySql::shared(Flavour::main(), "CREATE TABLE t_7 (id INT, doc JSON)"), Redis::default());
+    let rules = r#"{"t_*": ["{@1}:{doc.a|upper}", {"key": "h:{h|hex}", "let": {"h": "{id}:"}}, "b:{doc.b}"]}"#;
+    cache.process.kill();
+    for daemon in [Daemon::new(&mysql, &cache, rules), Daemon::new(&mysql, &cache, rules).unset("REDIS_URL")] {
+        let said =
+            ends(&daemon, &["explain", "--json", "t_7", r#"doc={"a": "x"}"#, "doc.b=y", "id=1"], 0, &["Cannot tell"]);
+        let report: serde_json::Value = serde_json::from_str(&said.stdout).unwrap();
+        let keys: Vec<_> = report["rules"].as_array().unwrap().iter().map(|rule| &rule["keys"][0]).collect();
+        assert_eq!(keys.iter().map(|it| &it["key"]).collect::<Vec<_>>(), ["7:X", "h:313a", "b:y"]);
+        assert!(keys[0]["state"].is_null());
+    }
 }

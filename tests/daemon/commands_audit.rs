@@ -1,5 +1,6 @@
 //! `audit`: it finds what is stale, raises no false alarm, and says what it could not compare.
 
+use std::io::Read;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
@@ -68,7 +69,7 @@ fn audit_covers_every_kind_of_rule_and_counts_what_it_cannot_compare() {
     cache.run(("HSET", "hot:3", "unstale:token", "t"));
     cache.run(("RPUSH", "user:5", "a"));
     assert_eq!(stale(&daemon), ["hot:2", "hot:8", "mail:ann@x", "names2", "user:1", "user:2", "user:8"]);
-    let causes = ["not a JSON object", "neither a string", "not-found marker", "\"match\"", "a counter", "\"when\""];
+    let causes = ["not an object", "neither a string", "not-found marker", "\"match\"", "a counter", "\"when\""];
     let dry = daemon.set("PROTECT", "hot:8").set("DRY_RUN", "true");
     ends(
         &dry,
@@ -165,4 +166,74 @@ fn an_audit_against_a_replica_takes_its_own_primary_for_no_neighbour() {
     let _daemon = users::daemon(&primary, &cache).started();
     cache.run(("SET", "user:900", r#"{"id": 900, "version": 7}"#));
     assert_eq!(stale(&users::daemon(&replica, &cache)), ["user:900"]);
+}
+
+#[test]
+fn audit_reads_serialized_values_and_finds_the_row_in_an_envelope() {
+    let (mysql, cache) = users::servers();
+    let object = |id| json!({"id": id, "email": format!("u{id}@example.com")});
+    let text = |text: &str| [&[0x8c, text.len() as u8], text.as_bytes()].concat();
+    let pickle = |id| {
+        [&b"\x80\x04}("[..], &text("id"), &[b'K', id], &text("email"), &text(&format!("u{id}@example.com")), b"u."]
+            .concat()
+    };
+    let zlib =
+        |bytes: Vec<u8>| flate2::read::ZlibEncoder::new(&bytes[..], Default::default()).bytes().flatten().collect();
+    let forms: [&dyn Fn(u8) -> Vec<u8>; 7] = [
+        &|id| format!(r#"O:1:"U":2:{{s:2:"id";i:{id};s:5:"email";s:15:"u{id}@example.com";}}"#).into(),
+        &pickle,
+        &|id| zlib(pickle(id)),
+        &|id| rmp_serde::to_vec(&object(id)).unwrap(),
+        &|id| json!({"value": object(id), "expires": 1}).to_string().into(),
+        &|id| {
+            json!({"time": 1, "result": json!([{"User_id": id, "User_email": object(id)["email"]}]).to_string()})
+                .to_string()
+                .into()
+        },
+        // The row that it embeds has the same id, and is another table's.
+        &|id| {
+            json!({"id": id, "email": object(id)["email"], "firm": {"id": id, "email": "a@b", "version": 7}})
+                .to_string()
+                .into()
+        },
+    ];
+    for (nth, form) in (0..).zip(forms) {
+        [10 + nth, 20 + nth].into_iter().for_each(|id| cache.run(("SET", format!("user:{id}"), form(id))));
+    }
+    cache.run(("SET", "user:900", b"\x80\x04N."));
+    cache.run(("SET", "user:30", b"\xac\xed\0\x05"));
+    mysql.sql("UPDATE users SET email = 'new' WHERE id >= 20");
+    let daemon = users::daemon(&mysql, &cache).delay("50ms");
+    assert_eq!(stale(&daemon), users::keys(20..27));
+    ends(&daemon, &["audit"], 1, &["8 fresh, 7 stale", "Java serialization"]);
+    ends(&daemon, &["audit", "--key", "user:11", "--key", "user:99"], 0, &["1 fresh, 0 stale", "1 not cached"]);
+    ends(&daemon, &["audit", "--key", "user:21"], 1, &["0 fresh, 1 stale"]);
+    ends(&daemon, &["audit", "--key", "users:21"], 2, &["no rule fits"]);
+}
+
+#[test]
+fn each_audit_draws_another_sample() {
+    let (mysql, cache) = users::servers();
+    (1..=200).for_each(|id| cache.run(("SET", format!("user:{id}"), r#"{"version": 9}"#)));
+    let daemon = users::daemon(&mysql, &cache).delay("50ms");
+    let [one, other] = [(); 2].map(|()| {
+        let said = ends(&daemon, &["audit", "--sample", "20"], 1, &["20 stale", "This was a sample"]).stdout;
+        said.lines().map(String::from).collect::<std::collections::BTreeSet<_>>()
+    });
+    assert_ne!(one, other);
+}
+
+#[test]
+fn audit_finds_the_rows_behind_filters_and_lets() {
+    let setup = "CREATE TABLE t_2 (id INT PRIMARY KEY, uid CHAR(32) UNIQUE, doc JSON, v INT);
+                 INSERT INTO t_2 VALUES (1, REPEAT('a', 32), '{\"b\": \"x\"}', 5), (2, REPEAT('b', 32), '{\"b\": \"x\"}', 6)";
+    let rules = r#"{"t_*": ["u:{uid|uuid}", "{@1}:s{id|mod:2}:{id}", "b:{doc.b}:{id}", {"key": "h:{h|hex}", "let": {"h": "{id}:"}}]}"#;
+    let (mysql, cache) = (MySql::shared(Flavour::main(), setup), Redis::default());
+    let of_first = ["2:s1:1", "b:x:1", "h:313a", "u:aaaaaaaa-aaaa-aaaa-aaaa-aaaaaaaaaaaa"];
+    for key in of_first.into_iter().chain(["2:s0:2", "b:x:2", "h:323a", "u:bbbbbbbb-bbbb-bbbb-bbbb-bbbbbbbbbbbb"]) {
+        cache.run(("SET", key, r#"{"v": 6}"#));
+    }
+    let daemon = Daemon::new(&mysql, &cache, rules).delay("50ms");
+    assert_eq!(stale(&daemon), of_first);
+    ends(&daemon, &["audit"], 1, &["4 stale of 8 keys compared"]);
 }

@@ -4,12 +4,12 @@ use serde_json::Value;
 
 use crate::commands::{EVERY_KIND, SHOP, ends};
 use crate::redis_faults::LEAST_ACL;
-use crate::rig::{Daemon, Flavour, MySql, Port, Redis};
+use crate::rig::{Daemon, Database, Flavour, MySql, Port, Redis};
 use crate::users;
 
 fn check_shows_every_kind_of_rule_and_changes_nothing(flavour: Flavour) {
     let (mysql, cache) = (MySql::shared(flavour, SHOP), Redis::with(&["--rename-command", "CONFIG", ""]));
-    cache.seed(["user:1", "user:2", "app:mail:ann@x"]);
+    cache.seed(["user:1", "user:9", "app:mail:ann@x"]);
     let (daemon, position) = (Daemon::new(&mysql, &cache, EVERY_KIND), mysql.position());
     let words = [
         "such as user:",
@@ -21,7 +21,9 @@ fn check_shows_every_kind_of_rule_and_changes_nothing(flavour: Flavour) {
         "such as users:ids [",
         "such as rights:1",
         "but there is app:mail:ann@x",
-        "no TTL on 2 of 2 keys",
+        "rows give 1 of 2 tried",
+        "no TTL on 2 of 2 keys tried, and no row gives user:9",
+        "no rule covers app:mail:ann@x (1)",
         "noeviction",
         "SET GLOBAL sync_binlog = 1",
         "0 problems",
@@ -96,6 +98,7 @@ fn check_warns_of_what_costs_sweeps_or_safety_on_mysql84() {
 fn check_tries_each_replica() {
     let (primary, cache, nobody) = (users::private(Flavour::main(), &[]), Redis::default(), Port::claim());
     let replica = primary.replica();
+    ends(&users::daemon(&primary, &cache), &["check"], 0, &["does not list", &format!("(server_id {})", replica.port)]);
     let daemon = users::daemon(&primary, &cache).set("MYSQL_REPLICA_URLS", replica.url());
     assert!(!ends(&daemon, &["check"], 0, &[]).stdout.contains("replica"));
     replica.replication("STOP REPLICA");
@@ -115,4 +118,73 @@ fn check_stays_short_with_thousands_of_rules() {
     cache.seed(["u1:1", "other"]);
     let outcome = ends(&daemon.set("RULES_FILE", file), &["check"], 0, &["and 4,960 more rules"]);
     assert!(outcome.stdout.lines().count() < 80);
+}
+
+#[test]
+fn check_tells_a_key_that_has_the_shape_from_one_that_a_row_gives() {
+    let setup = "CREATE TABLE t (id INT PRIMARY KEY, uid CHAR(32)); INSERT INTO t VALUES (1, REPEAT('a', 32));
+                 CREATE TABLE child (t INT); INSERT INTO child VALUES (999)";
+    let (mysql, cache) = (MySql::shared(Flavour::main(), setup), Redis::default());
+    let check =
+        |rules: &str, code, words: &[&str]| ends(&Daemon::new(&mysql, &cache, rules), &["check"], code, words).stdout;
+    cache.seed([
+        "p:aaaaaaaa-aaaa-aaaa-aaaa-aaaaaaaaaaaa",
+        &format!("card.{}", mysql.value("SELECT MD5('1:')")),
+        "few:7",
+    ]);
+    check(r#"{"t": "p:{uid}"}"#, 1, &[r#"Rows do with "p:{uid|uuid}""#]);
+    check(r#"{"t": "card.{id|md5}"}"#, 1, &[r#""let": {"id_and_colon":"{id}:"}"#]);
+    check(
+        r#"{"t": "few:{id}"}"#,
+        0,
+        &["warning: the rule \"few:{id}\" on app.t: it fits keys such as few:7, but no row"],
+    );
+    for id in 1..30 {
+        cache.seed([format!("t:{id}"), format!("other:{}", id + 1)]);
+        cache.run(("SET", format!("list:{id}"), "[]"));
+    }
+    check(r#"{"t": "other:{id}"}"#, 1, &["no row gives one, so it deletes none"]);
+    let right = r#"{"t": ["p:{uid|uuid}", {"key": "card.{h|md5}", "let": {"h": "{id}:"}}, "t:{id}"], "child": ["t:{t}", "list:{t}"]}"#;
+    assert!(!check(right, 0, &[]).contains("it fits keys"));
+}
+
+#[test]
+fn a_table_that_is_too_large_to_be_sure_gives_a_warning() {
+    let setup = format!("CREATE TABLE t (id INT PRIMARY KEY) SELECT n AS id FROM {}", Database::numbers(201_000));
+    let (mysql, cache) = (MySql::shared(Flavour::main(), &setup), Redis::default());
+    cache.seed((0..20).flat_map(|n| [format!("h:{n:032}"), format!("t:-{}", n + 1)]));
+    ends(&Daemon::new(&mysql, &cache, r#"{"t": "h:{id|md5}"}"#), &["check"], 0, &["too large to be sure"]);
+    ends(&Daemon::new(&mysql, &cache, r#"{"t": "t:{id}"}"#), &["check"], 1, &["no row gives one"]);
+}
+
+#[test]
+fn check_names_the_database_that_has_the_keys_and_says_each_kind_of_thing_once() {
+    let (mysql, cache) = users::servers();
+    cache.seed(["a:u1@example.com", "other"]);
+    cache.run(("MOVE", "a:u1@example.com", 3));
+    cache.run(("MOVE", "other", 4));
+    let daemon = Daemon::new(&mysql, &cache, r#"{"users": ["a:{email}", "b:{email}", "c:{email}"]}"#);
+    let said =
+        ends(&daemon, &["check"], 0, &["end UNSTALE_REDIS_URL with /3", "Likewise \"b:{email}\" on app.users, \"c:"])
+            .stdout;
+    assert!(said.matches("ignores letter case").count() == 1 && !said.contains("/4"));
+}
+
+#[test]
+fn a_filter_or_a_member_that_its_column_cannot_give_is_refused_on_mysql84() {
+    let (mysql, cache) = (
+        MySql::shared(
+            Flavour::Mysql84,
+            "CREATE TABLE t (id INT, day DATE, doc JSON); INSERT INTO t (doc) VALUES ('{\"a\": \"b:c\"}')",
+        ),
+        Redis::default(),
+    );
+    let daemon =
+        Daemon::new(&mysql, &cache, r#"{"t": ["a:{id|uuid}", "b:{day|mod:2}", "c:{id.x}", "d:{doc}", "e:{doc.a}"]}"#);
+    ends(
+        &daemon,
+        &["check"],
+        1,
+        &["|uuid is for", "|mod is for", "neither JSON nor text", "such as doc.brand", "{doc.a|any}"],
+    );
 }

@@ -62,6 +62,7 @@ fn describe(invalidation: Invalidation) -> String {
     match invalidation {
         Invalidation::Delete { .. } => key,
         Invalidation::DeleteField { field, .. } => format!("{key} field {}", printable(field)),
+        Invalidation::DeleteMembers { .. } => format!("members of {key}"),
         Invalidation::Bump { .. } => format!("bump {key}"),
         Invalidation::AddToFilter { item, .. } => format!("add {} to {key}", printable(item)),
         Invalidation::ResetFilter { .. } => format!("reset {key}"),

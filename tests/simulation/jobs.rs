@@ -13,7 +13,7 @@ use crate::{invariants, watch};
 
 pub fn delete(world: &mut World, task: Task, batch: Batch) {
     let mut keys = Vec::new();
-    for list in batch.works.iter().map(|work| &work.keys).chain([&batch.refreshes_to_delete]) {
+    for list in batch.works.iter().map(|work| &work.keys).chain([&batch.left_over]) {
         list.each(|_, invalidation| match transaction_of(invalidation.key()) {
             Some(transaction) => invariants::delete_is_not_early(world, transaction, batch.pass),
             None => keys.extend(Key::parse(invalidation.key())),
@@ -70,6 +70,7 @@ pub fn run(world: &mut World, task: Task, queue: Queue, job: Job) {
                 running.report.refreshed.push(Refreshed { key, before: Held::Unknown, stored: None });
             }
         }
+        Job::DeleteMembers { .. } => unreachable!("no rule of the simulation has members"),
         Job::Reread(stretches) => {
             for stretch in stretches {
                 match read_again(world, &stretch) {

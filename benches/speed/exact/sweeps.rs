@@ -11,7 +11,7 @@ use crate::figures::{milliseconds, quantile};
 use crate::keys::{numbered, stocked};
 use crate::rig::{Cache, Daemon, Redis, command, sleep_ms};
 use crate::stage::{Stage, holds_within};
-use crate::stopwatch::{Stopwatch, USERS_RULE, p50_and_p99, users_table};
+use crate::stopwatch::{Stopwatch, USERS_RULE, beside_a_reader, p50_and_p99, users_table};
 
 const ITEMS: &str = "CREATE TABLE items (id INT PRIMARY KEY);";
 const ITEMS_RULE: &str = r#""items": "item:{id}""#;
@@ -42,21 +42,6 @@ fn plain_scan(cache: &Cache) -> f64 {
         began.elapsed().as_secs_f64()
     };
     quantile((0..3).map(once), 0.5)
-}
-
-/// Runs `work`, and returns its result with the milliseconds of another client's GETs meanwhile.
-fn beside_a_reader<T: Send>(cache: &Cache, work: impl FnOnce() -> T + Send) -> (T, Vec<f64>) {
-    let (mut connection, get, mut samples) = (cache.connect().unwrap(), command(("GET", "session:1")), Vec::new());
-    thread::scope(|scope| {
-        let work = scope.spawn(work);
-        while samples.is_empty() || !work.is_finished() {
-            sleep_ms(1);
-            let began = Instant::now();
-            get.exec(&mut *connection).unwrap();
-            samples.push(milliseconds(began.elapsed()));
-        }
-        (work.join().unwrap(), samples)
-    })
 }
 
 /// A TRUNCATE, whose table has one key in a hundred.

@@ -9,12 +9,12 @@ use crate::error::Result;
 use crate::jobs::Context;
 use crate::model::{TableName, Value};
 use crate::mysql::schema::Schema;
-use crate::rules::{Rule, Template};
+use crate::rules::{Rule, TablePattern, Template};
 use crate::sql::quote_name;
 
 pub struct Item<'a> {
     template: &'a Template,
-    table: &'a TableName,
+    table: (&'a TablePattern, &'a TableName),
     values: Vec<Value>,
 }
 
@@ -37,10 +37,11 @@ pub async fn sample<'a>(
             None => vec![format!("LIMIT {share}")],
         };
         for tail in tails {
-            let rows =
-                context.queries.run("audit", async |mysql| row::select(mysql, table, &rule.names(), &tail, &[]).await);
+            let rows = context
+                .queries
+                .run("audit", async |mysql| row::select(mysql, (&rule.table, table), &rule.names(), &tail, &[]).await);
             for values in rows.await?.into_iter().filter(|values| values.iter().all(Value::is_spelled)) {
-                items.insert(template.rendered(&values), Item { template, table, values });
+                items.insert(template.rendered(&values), Item { template, table: (&rule.table, table), values });
             }
         }
     }
@@ -66,8 +67,8 @@ impl Item<'_> {
 
     async fn rows(&self, context: &Context) -> Result<Vec<Vec<Value>>> {
         let names = self.template.names();
-        let columns = || self.template.placeholders.iter().zip(&self.values).filter(|(it, _)| it.is_column());
-        let tail = row::where_equal(columns().map(|(it, _)| it.name.as_str())) + " LIMIT 100";
+        let columns = || names.iter().zip(&self.values).filter(|(name, _)| !name.starts_with('@'));
+        let tail = row::where_equal(columns().map(|(name, _)| *name)) + " LIMIT 100";
         let parameters: Vec<_> = columns().map(|(_, value)| value.clone()).collect();
         context
             .queries

@@ -1,27 +1,29 @@
 //! Rules that share a form of key are judged together: the row behind a key may be in any of their tables, and a
 //! cached value may join several.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use serde_json::Value as Json;
-
-use super::spelling::{self, Likeness};
-use super::{Look, Verdict};
+use super::Look;
+use super::verdict::{Cause, Source, Verdict, by_columns, by_value, find_row};
 use crate::cache::{Content, inspect};
+use crate::commands::compare::{self, is_absence};
+use crate::commands::proof::{self, KeysOf};
 use crate::commands::row::{self, RowKey};
+use crate::commands::sample::listed_keys;
 use crate::error::Result;
 use crate::jobs::{Context, refresh};
 use crate::model::{Shapes, TableName, Value, same_column};
 use crate::mysql::schema::{Column, Schema, Table};
-use crate::plan::{is_reversible, names_one_row};
+use crate::plan::{is_reversible, is_text, is_unique, names_one_row};
 use crate::rules::{Colons, KeyShapes, Pattern, Placeholder, Query, Rule, RuleId};
 
 /// Each costs a query for each key.
 const MOST_TABLES: usize = 64;
-/// Applications blank these before they cache a row.
-const SECRETS: [&str; 4] = ["passw", "secret", "token", "salt"];
+/// Keys that are compared of those that one set lists.
+const MOST_LISTED: usize = 20;
+const IRREVERSIBLE: &str = "a filter hides which row the key names";
 
 pub struct Family<'a> {
     context: &'a Context,
@@ -36,17 +38,9 @@ struct Member<'a> {
     placeholders: Vec<Placeholder>,
     key: Pattern,
     field: Option<Pattern>,
+    /// For keys that do not lead back to their rows, the values that give them in each table.
+    hidden: BTreeMap<(&'a TableName, Vec<u8>), Vec<Value>>,
 }
-
-/// A row that a key names, or that it would name if there were one.
-struct Source<'a> {
-    rule: &'a Rule,
-    columns: Vec<&'a Column>,
-    row: Option<Vec<Value>>,
-}
-
-/// Why a key was not compared.
-type Cause = String;
 
 impl<'a> Family<'a> {
     pub fn new(
@@ -61,11 +55,12 @@ impl<'a> Family<'a> {
             let rule = &context.settings.rules[id];
             let pattern = |template, shapes: &Shapes| Pattern::new(template, shapes, &rule.fingerprint, colons.clone());
             let shapes = |it: &Placeholder| {
-                tables[id].iter().filter_map(|name| schema.table(name)?.column(&it.name)?.kind.shape()).collect()
+                tables[id].iter().filter_map(|name| schema.table(name)?.shape_of(&it.name)).collect()
             };
             Member {
                 rule,
                 tables: &tables[id],
+                hidden: BTreeMap::new(),
                 placeholders: rule.placeholders().cloned().collect(),
                 key: Pattern::of_rule(rule, &key_shapes[id], colons.clone()),
                 field: rule.kind.detail().map(|field| pattern(field, &field.placeholders.iter().map(shapes).collect())),
@@ -74,8 +69,37 @@ impl<'a> Family<'a> {
         Self { context, schema, members: ids.iter().map(member).collect() }
     }
 
-    /// The key itself, or those of its fields that fit.
+    /// Reads the tables whose keys hide their rows, as a digest does.
+    pub async fn find_hidden_rows(&mut self, keys: &[Vec<u8>]) -> Result<()> {
+        for member in self.members.iter_mut().filter(|it| it.rule.lookup.is_none() && it.field.is_none()) {
+            let rule = member.rule;
+            for (name, table) in
+                member.tables.iter().take(MOST_TABLES).filter_map(|it| Some((it, self.schema.table(it)?)))
+            {
+                if is_unique(&member.placeholders, table) && !names_one_row(&member.usable(table), table) {
+                    let keys_of = KeysOf { template: &rule.key, name: (&rule.table, name), table };
+                    let proof = keys_of.prove(&self.context.queries, keys, proof::MOST_ROWS).await?;
+                    member.hidden.extend(proof.rows.into_iter().map(|(key, values)| ((name, key), values)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn lists_keys(&self) -> bool {
+        self.members[0].rule.lists_keys()
+    }
+
+    /// The key itself, those of its fields that fit, or the keys that it lists.
     pub async fn targets(&self, key: Vec<u8>) -> Result<Vec<RowKey>> {
+        if self.lists_keys() {
+            let (listed, _) = listed_keys(&self.context.cache, self.members[0].rule, &key, MOST_LISTED).await?;
+            return Ok(listed
+                .into_iter()
+                .take(MOST_LISTED)
+                .map(|it| RowKey { key: key.clone(), detail: Some(it) })
+                .collect());
+        }
         let patterns: Vec<_> = self.members.iter().filter_map(|member| member.field.as_ref()).collect();
         if !patterns.is_empty()
             && let Content::Fields(fields) = inspect::content(&self.context.cache, &key, None).await?
@@ -87,7 +111,10 @@ impl<'a> Family<'a> {
     }
 
     pub async fn look(&self, target: &RowKey) -> Result<Look> {
-        let content = inspect::content(&self.context.cache, &target.key, target.detail.as_deref()).await?;
+        let content = match target.detail.as_deref() {
+            Some(listed) if self.lists_keys() => inspect::content(&self.context.cache, listed, None).await?,
+            field => inspect::content(&self.context.cache, &target.key, field).await?,
+        };
         let mut seen = DefaultHasher::new();
         content.hash(&mut seen);
         let verdict = self.judge(target, &content, &mut seen).await.unwrap_or_else(Verdict::NotCompared);
@@ -130,28 +157,45 @@ impl<'a> Family<'a> {
         } else if places.len() > MOST_TABLES {
             return Err(format!("its row may be in any of over {MOST_TABLES} tables"));
         }
-        let members = members(target, content);
-        if members.is_none() && !is_absence(content) {
-            return Err("not a JSON object or a hash, and the rule has no \"value\"".into());
-        }
+        let data = match compare::read(content) {
+            // A field may itself be named like a column.
+            Ok(decoded) => match target.detail.as_deref().filter(|_| !self.lists_keys() && !decoded.data.is_object()) {
+                Some(field) if !decoded.data.is_array() => {
+                    [(String::from_utf8_lossy(field), decoded.data)].into_iter().collect()
+                }
+                _ => decoded.data,
+            },
+            Err(_) if is_absence(content) => serde_json::Value::Null,
+            Err(cause) => return Err(cause),
+        };
         let mut sources = Vec::new();
         for (member, (name, table), parts) in places {
-            let source = member.read(self.context, name, table, &parts).await?;
-            source.row.hash(seen);
-            sources.push(source);
+            match member.conditions(name, table, &target.key, &parts) {
+                Some(key) => sources.push(member.read(self.context, name, table, key).await?),
+                None => cause = IRREVERSIBLE.into(),
+            }
         }
-        by_columns(content, &members.unwrap_or_default(), &sources)
+        if sources.is_empty() {
+            return Err(cause);
+        }
+        sources.iter().for_each(|source| source.row.hash(seen));
+        match find_row(&data, &sources, self.lists_keys()) {
+            Some(members) => by_columns(content, &members, &sources),
+            None if self.lists_keys() => Err("a listed value that is not the set's own row".into()),
+            None if is_absence(content) => by_columns(content, &BTreeMap::new(), &sources),
+            None => Err("not an object or a hash, and the rule has no \"value\"".into()),
+        }
     }
 }
 
 impl<'a> Member<'a> {
     /// A part for each placeholder, or `None` if the target is not this rule's.
     fn cut(&self, target: &RowKey) -> Result<Option<Vec<Vec<u8>>>, Cause> {
-        if !self.rule.kind.caches_rows() {
+        if !self.rule.kind.caches_rows() && !self.rule.lists_keys() {
             return Err("a counter holds no row".into());
         } else if self.rule.key.has_star() {
             return Err("a \"match\" key has a part that no column gives".into());
-        } else if self.field.is_some() != target.detail.is_some() {
+        } else if self.field.is_some() != target.detail.is_some() && !self.rule.lists_keys() {
             return Ok(None);
         }
         let mut all = Vec::new();
@@ -170,12 +214,17 @@ impl<'a> Member<'a> {
         Ok(Some(all))
     }
 
-    fn value(&self, index: usize, parts: &[Vec<u8>]) -> Option<Value> {
+    fn value(&self, index: usize, parts: &[Vec<u8>], table: &Table) -> Option<Value> {
         let is_integer = match (index.checked_sub(self.rule.key.placeholders.len()), &self.field) {
             (Some(index), Some(field)) => field.is_integer(index),
             _ => self.key.is_integer(index),
         };
-        self.placeholders[index].recover(&parts[index]).map(if is_integer { Value::integer } else { Value::text })
+        let placeholder = &self.placeholders[index];
+        placeholder.recover(&parts[index], is_text(placeholder, table)).map(if is_integer {
+            Value::integer
+        } else {
+            Value::text
+        })
     }
 
     fn parameters(&self, query: &Query, parts: &[Vec<u8>], schema: &Schema) -> Result<Vec<Value>, Cause> {
@@ -184,7 +233,7 @@ impl<'a> Member<'a> {
         let table = table.and_then(|name| schema.table(name)).unwrap_or(&unknown);
         let parameter = |name: &String| {
             let gives = |it: &Placeholder| same_column(&it.name, name) && is_reversible(it, table);
-            self.value(self.placeholders.iter().position(gives)?, parts)
+            self.value(self.placeholders.iter().position(gives)?, parts, table)
         };
         query.parameters.iter().map(parameter).collect::<Option<_>>().ok_or(IRREVERSIBLE.into())
     }
@@ -196,27 +245,51 @@ impl<'a> Member<'a> {
         }
         let is_named = |name: &&TableName| {
             self.placeholders.iter().zip(parts).all(|(placeholder, part)| {
-                name.value_of(&placeholder.name).is_none_or(|value| placeholder.rendered(&value) == *part)
+                let values = placeholder.names().into_iter().map(|it| self.rule.table.value_of(it, name));
+                values.collect::<Option<Vec<_>>>().is_none_or(|values| placeholder.rendered(&values) == *part)
             })
         };
         let named = self.tables.iter().filter(is_named).filter_map(|name| Some((name, schema.table(name)?)));
         let tables: Vec<_> = named.take(MOST_TABLES + 1).collect();
-        for (_, table) in &tables {
-            if !self.placeholders.iter().all(|it| !it.is_column() || is_reversible(it, table)) {
-                return Err(IRREVERSIBLE.into());
-            } else if !names_one_row(&self.placeholders, table) {
-                return Err("the key names no single row, and the rule has no \"value\"".into());
-            }
+        if !tables.iter().all(|(_, table)| is_unique(&self.placeholders, table)) {
+            return Err("the key names no single row, and the rule has no \"value\"".into());
         }
         if tables.is_empty() { Err("its table is gone".into()) } else { Ok(tables) }
+    }
+
+    /// The placeholders whose parts give back a column's value.
+    fn usable(&self, table: &Table) -> Vec<Placeholder> {
+        self.placeholders.iter().filter(|it| it.is_column() && is_reversible(it, table)).cloned().collect()
+    }
+
+    /// The columns and values that pick the key's row.
+    fn conditions(
+        &self,
+        name: &'a TableName,
+        table: &Table,
+        key: &[u8],
+        parts: &[Vec<u8>],
+    ) -> Option<Vec<(String, Value)>> {
+        let usable = self.usable(table);
+        if names_one_row(&usable, table) {
+            let keyed = self.placeholders.iter().enumerate().filter(|(_, it)| usable.contains(it));
+            return keyed.map(|(index, it)| Some((it.name.clone(), self.value(index, parts, table)?))).collect();
+        }
+        let values = self.rule.key.names().into_iter().zip(self.hidden.get(&(name, key.to_vec()))?);
+        Some(
+            values
+                .filter(|(name, _)| table.column(name).is_some())
+                .map(|(name, value)| (name.into(), value.clone()))
+                .collect(),
+        )
     }
 
     async fn read(
         &self,
         context: &Context,
-        name: &TableName,
+        name: &'a TableName,
         table: &'a Table,
-        parts: &[Vec<u8>],
+        key: Vec<(String, Value)>,
     ) -> Result<Source<'a>, Cause> {
         let rule = self.rule;
         // A rule with `columns` lets the others go stale by design.
@@ -224,129 +297,18 @@ impl<'a> Member<'a> {
             rule.columns.is_none()
                 || rule.inputs().into_iter().chain(rule.watched()).any(|it| same_column(it, &column.name))
         };
-        let columns: Vec<_> = table.columns.iter().flatten().filter(matters).collect();
-        let names: Vec<_> = columns.iter().map(|column| &*column.name).collect();
-        let keyed = || self.placeholders.iter().enumerate().filter(|(_, it)| it.is_column());
-        let parameters = keyed().map(|(index, _)| self.value(index, parts)).collect::<Option<Vec<_>>>();
-        let parameters = parameters.ok_or(IRREVERSIBLE)?;
-        let tail = row::where_equal(keyed().map(|(_, it)| it.name.as_str())) + " LIMIT 1";
-        let rows =
-            context.queries.run("audit", async |mysql| row::select(mysql, name, &names, &tail, &parameters).await);
-        let source = Source { rule, columns, row: rows.await.map_err(|error| error.to_string())?.pop() };
-        let holds =
-            |when: &crate::rules::Condition| source.cell(&when.column).is_none_or(|(_, value)| when.holds(value));
-        if rule.when.iter().all(holds) { Ok(source) } else { Err("its row does not meet the rule's \"when\"".into()) }
-    }
-}
-
-const IRREVERSIBLE: &str = "a filter hides which row the key names";
-
-/// `createdAt` and `CreatedAt` name `created_at`.
-fn names_column(member: &str, column: &str) -> bool {
-    same_column(&member.replace('_', ""), &column.replace('_', ""))
-}
-
-impl Source<'_> {
-    fn position(&self, member: &str) -> Option<usize> {
-        let exact = self.columns.iter().position(|column| same_column(member, &column.name));
-        // `_id` is seldom `id`.
-        exact.or_else(|| self.columns.iter().position(|it| !member.starts_with('_') && names_column(member, &it.name)))
-    }
-
-    fn cell(&self, member: &str) -> Option<(&Column, &Value)> {
-        let index = self.position(member)?;
-        Some((self.columns[index], self.row.as_ref()?.get(index)?))
-    }
-
-    /// The key already tells such a member, so its agreeing proves nothing.
-    fn is_in_key(&self, member: &str) -> bool {
-        self.rule.placeholders().any(|it| names_column(member, &it.name))
-    }
-
-    fn is_soft_deleted(&self) -> bool {
-        let is_set =
-            |value: &Value| value.is_spelled() && !spelling::is_blank(&String::from_utf8_lossy(&value.bytes).into());
-        self.columns
-            .iter()
-            .zip(self.row.iter().flatten())
-            .any(|(it, value)| it.name.to_lowercase().contains("delete") && is_set(value))
-    }
-}
-
-fn is_absence(content: &Content) -> bool {
-    *content == Content::Absence || matches!(content, Content::Bytes(bytes) if spelling::is_marker(bytes))
-}
-
-fn members(target: &RowKey, content: &Content) -> Option<BTreeMap<String, Json>> {
-    let pair =
-        |name: &[u8], value: &[u8]| Some((str::from_utf8(name).ok()?.into(), str::from_utf8(value).ok()?.into()));
-    match content {
-        Content::Fields(fields) => Some(fields.iter().filter_map(|(name, value)| pair(name, value)).collect()),
-        Content::Bytes(bytes) => match spelling::container(bytes) {
-            Some(Json::Object(members)) => Some(members.into_iter().collect()),
-            // A field may itself be named like a column.
-            _ => Some([pair(target.detail.as_ref()?, bytes)?].into()),
-        },
-        _ => None,
-    }
-}
-
-fn by_value(content: &Content, truth: Option<&[u8]>) -> Result<Verdict, Cause> {
-    match (content, truth) {
-        (_, None) if is_absence(content) => Ok(Verdict::Fresh),
-        (Content::Absence, Some(_)) => Ok(Verdict::Stale("cached as absent, but there is a row".into())),
-        (Content::Bytes(bytes), None) if [&b"0"[..], b"-1"].contains(&&bytes[..]) => Err(MAY_BE_MARKER.into()),
-        (Content::Bytes(_), None) => Ok(Verdict::Stale(GONE.into())),
-        (Content::Bytes(cached), Some(truth)) => match spelling::bytes(cached, truth) {
-            Likeness::Same => Ok(Verdict::Fresh),
-            Likeness::Unsure => Err("it may be another spelling of what \"value\" gives".into()),
-            Likeness::Differs => Ok(Verdict::Stale("differs from what \"value\" gives".into())),
-        },
-        _ => Err("a hash, where \"value\" gives a string".into()),
-    }
-}
-
-pub const GONE: &str = "its row is gone";
-const MAY_BE_MARKER: &str = "it may be a not-found marker";
-
-fn by_columns(content: &Content, members: &BTreeMap<String, Json>, sources: &[Source]) -> Result<Verdict, Cause> {
-    let is_telling = |name: &str| sources.iter().any(|it| it.position(name).is_some() && !it.is_in_key(name));
-    if sources.iter().all(|source| source.row.is_none()) {
-        let filled = members.iter().filter(|(name, member)| {
-            !spelling::is_blank(member) && sources.iter().any(|source| source.position(name).is_some())
-        });
-        let filled: Vec<_> = filled.map(|(name, _)| name).collect();
-        return match filled.len() > 1 && filled.iter().any(|name| is_telling(name)) {
-            _ if is_absence(content) => Ok(Verdict::Fresh),
-            true => Ok(Verdict::Stale(GONE.into())),
-            false => Err(MAY_BE_MARKER.into()),
-        };
-    }
-    if *content == Content::Absence {
-        // A row in only one of several tables, or one that is marked as deleted, may be absent to the application.
-        return match sources {
-            [source] if !source.is_soft_deleted() => Ok(Verdict::Stale("cached as absent, but there is a row".into())),
-            _ => Err("cached as absent, and its row may not count".into()),
-        };
-    }
-
-    let mut found = BTreeMap::<_, BTreeSet<_>>::new();
-    for (name, member) in members.iter().filter(|(name, _)| is_telling(name)) {
-        let is_hidden = spelling::is_blank(member) && SECRETS.iter().any(|it| name.to_lowercase().contains(it));
-        let cells = sources.iter().filter_map(|source| source.cell(name)).filter(|_| !is_hidden);
-        let closest = cells.map(|(it, value)| (spelling::member_and_column(member, value, &it.kind), &*it.name)).min();
-        if let Some((likeness, column)) = closest {
-            found.entry(likeness).or_default().insert(column);
+        let all_columns: Vec<_> = table.columns.iter().flatten().collect();
+        let columns: Vec<_> = all_columns.iter().copied().filter(matters).collect();
+        let mut names: Vec<_> = columns.iter().map(|column| &*column.name).collect();
+        names.extend(rule.when.iter().map(|when| when.column.as_str()));
+        let parameters: Vec<_> = key.iter().map(|(_, value)| value.clone()).collect();
+        let tail = row::where_equal(key.iter().map(|(column, _)| column.as_str())) + " LIMIT 1";
+        let select = async |mysql: &mut _| row::select(mysql, (&rule.table, name), &names, &tail, &parameters).await;
+        let row = context.queries.run("audit", select).await.map_err(|error| error.to_string())?.pop();
+        if row.as_ref().is_some_and(|row| !rule.when.iter().zip(&row[columns.len()..]).all(|(when, it)| when.holds(it)))
+        {
+            return Err("its row does not meet the rule's \"when\"".into());
         }
-    }
-    let Some((worst, columns)) = found.pop_last() else {
-        return Err(if is_absence(content) { MAY_BE_MARKER } else { "no member is named like a column" }.into());
-    };
-    match worst {
-        Likeness::Same => Ok(Verdict::Fresh),
-        Likeness::Unsure => {
-            Err(format!("nothing differs, but {} may be spelled another way", columns.first().unwrap_or(&"")))
-        }
-        Likeness::Differs => Ok(Verdict::Stale(format!("differs in {}", Vec::from_iter(columns).join(", ")))),
+        Ok(Source { table: name, all_columns, columns, key, row })
     }
 }

@@ -5,26 +5,27 @@ mod bloom;
 mod family;
 mod neighbours;
 mod report;
-mod spelling;
+mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::output::{Progress, count};
 use super::row::RowKey;
-use super::sample::{Limits, Sample};
+use super::sample::{Aim, Limits, Sample, Sampler};
 use super::servers::{Servers, demand_done, tables_by_rule};
 use crate::config::Settings;
 use crate::engine::JobReport;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::jobs::{Context, delete};
 use crate::model::printable;
 use crate::mysql::Connection;
 use crate::plan::{Speed, Sweeps};
 use crate::rate::RateLimiter;
-use crate::rules::{RuleId, Rules, Template};
-use family::{Family, GONE};
+use crate::rules::{KeyShapes, RuleId, Rules, Template};
+use family::Family;
 use report::{Report, Stale, Tally};
+use verdict::{GONE, Verdict};
 
 const LOOKS_PER_SECOND: u32 = 2000;
 /// A row that flips between two values can look the same twice by chance, but hardly this often.
@@ -32,14 +33,17 @@ const FURTHER_LOOKS: u32 = 6;
 /// What the daemon gets beyond the delay.
 const GRACE: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
-/// Keys that the scan may look at for each one of the sample.
-const SCAN_FACTOR: u64 = 1000;
+/// The sample is drawn from the keys that a scan meets in this time.
+const LONGEST_SCAN: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Only the rules on these tables
     #[arg(value_name = "TABLE")]
     tables: Vec<String>,
+    /// Compare this key, and no sample. May be given several times
+    #[arg(long = "key", value_name = "KEY")]
+    keys: Vec<std::ffi::OsString>,
     /// Delete the stale keys
     #[arg(long)]
     fix: bool,
@@ -49,14 +53,6 @@ pub struct Options {
     /// The most keys to compare for each rule
     #[arg(long, value_name = "KEYS", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
     sample: u32,
-}
-
-#[derive(PartialEq)]
-enum Verdict {
-    Fresh,
-    Stale(String),
-    NotCompared(String),
-    NotCached,
 }
 
 #[derive(PartialEq)]
@@ -88,16 +84,7 @@ pub async fn run(settings: Settings, options: Options) -> Result<bool> {
     let (rules, most) = (&settings.rules, options.sample as usize);
     let is_bloom = |id: RuleId| rules[id].is_bloom();
 
-    let scanned = Sweeps::of_all_keys(rules, ids.iter().copied().filter(|id| rules[*id].key.constant().is_none()));
-    let limits =
-        Limits { kept: most, looked_at: SCAN_FACTOR * most.max(1000) as u64, time: Duration::MAX, is_census: false };
-    let mut sample = match scanned.is_empty() {
-        true => Sample { is_whole: true, ..Sample::default() },
-        false => Sample::take(settings, cache, shapes, &scanned, limits).await?,
-    };
-    for (id, key) in ids.iter().filter_map(|id| Some((*id, rules[*id].key.constant()?))) {
-        sample.by_rule.entry(id).or_default().keys.insert(key.into());
-    }
+    let mut sample = pick_keys(context, shapes, &ids, &options).await?;
 
     let (groups, tables) = (families(rules, &ids), tables_by_rule(rules, schema));
     let mut mysql = Connection::open(&settings.mysql).await?;
@@ -110,7 +97,7 @@ pub async fn run(settings: Settings, options: Options) -> Result<bool> {
     mysql.close().await;
     let colons = context.colons.load(cache).await?;
     let families = groups.iter().map(|ids| Family::new(context, schema, shapes, &tables, ids, &colons)).collect();
-    let auditor = Auditor { context, families, rate: RateLimiter::new(LOOKS_PER_SECOND) };
+    let mut auditor = Auditor { context, families, rate: RateLimiter::new(LOOKS_PER_SECOND) };
 
     let mut report = Report { sampled_all_keys: sample.is_whole, ..Report::default() };
     let mut subjects = Vec::new();
@@ -118,6 +105,9 @@ pub async fn run(settings: Settings, options: Options) -> Result<bool> {
         report.rules.push(Tally { rules: group.iter().map(|id| rules[*id].to_string()).collect(), ..Tally::default() });
         let fitting = group.iter().filter_map(|id| sample.by_rule.remove(id));
         let keys: BTreeSet<_> = fitting.flat_map(|fitting| fitting.keys).collect();
+        let mut keys = Vec::from_iter(keys);
+        fastrand::shuffle(&mut keys);
+        auditor.families[family].find_hidden_rows(&keys).await?;
         let (first, before) = (group[0], subjects.len());
         for key in keys {
             if subjects.len() - before >= most {
@@ -174,6 +164,9 @@ pub async fn run(settings: Settings, options: Options) -> Result<bool> {
             .filter(|it| it.fix == Some("deleted"))
             .for_each(|it| it.fix = Some("may not be deleted"));
     }
+    if !options.keys.is_empty() {
+        report.rules.retain(|tally| !tally.is_empty());
+    }
     report.ok = report.stale.is_empty() && fixed.is_ok() && !report.compared_none();
     if options.json {
         super::output::say_json(&report)
@@ -181,6 +174,35 @@ pub async fn run(settings: Settings, options: Options) -> Result<bool> {
         report.show()
     }
     fixed.map(|()| report.ok)
+}
+
+/// Those that were asked for, or else a sample.
+async fn pick_keys(context: &Context, shapes: &KeyShapes, ids: &BTreeSet<RuleId>, options: &Options) -> Result<Sample> {
+    let (settings, cache, rules) = (&*context.settings, &context.cache, &context.settings.rules);
+    if !options.keys.is_empty() {
+        let keys = options.keys.iter().map(|key| key.as_encoded_bytes());
+        let wanted = &Sweeps::of_all_keys(rules, ids.iter().copied());
+        let sample = Sampler { settings, cache, shapes, wanted }.of_keys(keys.clone()).await?;
+        let fits = |key: &&[u8]| sample.by_rule.values().any(|fitting| fitting.keys.iter().any(|it| it == key));
+        return match keys.into_iter().find(|key| !fits(key)) {
+            Some(key) => Err(Error::Settings(format!(
+                "no rule fits the key {}, so nothing deletes it. `unstale keys --suggest` may find one",
+                printable(key)
+            ))),
+            None => Ok(sample),
+        };
+    }
+    let wanted = &Sweeps::of_all_keys(rules, ids.iter().copied().filter(|id| rules[*id].key.constant().is_none()));
+    let limits = Limits { kept: options.sample as usize, looked_at: u64::MAX, time: LONGEST_SCAN, aim: Aim::Sample };
+    let mut sample = match wanted.is_empty() {
+        true => Sample { is_whole: true, ..Sample::default() },
+        false => Sampler { settings, cache, shapes, wanted }.take(limits, |_, _| {}).await?,
+    };
+    sample.is_whole &= sample.by_rule.values().all(|fitting| fitting.count <= options.sample.into());
+    for (id, key) in ids.iter().filter_map(|id| Some((*id, rules[*id].key.constant()?))) {
+        sample.by_rule.entry(id).or_default().keys.push(key.into());
+    }
+    Ok(sample)
 }
 
 /// Groups of rules with the same form of key, of which at least one is among `ids`.

@@ -9,7 +9,7 @@ use crate::jobs::Context;
 use crate::model::Checkpoint;
 use crate::mysql::server::Server;
 use crate::mysql::unlogged;
-use crate::rules::{Rule, RuleId, TablePattern};
+use crate::rules::{Rule, RuleId};
 
 /// A stopped daemon's checkpoint that is older than this is taken for a former primary's.
 const ABANDONED: Duration = Duration::from_secs(3600);
@@ -42,8 +42,8 @@ pub async fn shared_rules(context: &Context, own: &Server) -> Result<BTreeSet<Ru
 fn has_rule(checkpoint: &Checkpoint, rule: &Rule) -> bool {
     let databases: BTreeSet<_> = checkpoint.tables.iter().flatten().map(|(name, _)| &name.database).collect();
     databases.into_iter().chain([&rule.table.0.database]).any(|database| {
-        let mut table = rule.table.0.clone();
-        table.database = database.clone();
-        rule.members.fingerprints_on(&TablePattern(table)).any(|known| checkpoint.rules.contains_key(&known))
+        rule.written
+            .fingerprints_on(&rule.table.in_database(database))
+            .any(|known| checkpoint.rules.contains_key(&known))
     })
 }

@@ -26,6 +26,8 @@ pub struct Tally {
     pub stale: u64,
     /// Keys without a row here, of rules that another primary's daemon has too.
     pub elsewhere: u64,
+    /// Keys that were gone when they were read.
+    pub not_cached: u64,
     /// By cause.
     pub not_compared: BTreeMap<String, u64>,
 }
@@ -47,8 +49,12 @@ impl Tally {
             Verdict::Fresh => self.fresh += 1,
             Verdict::Stale(_) => self.stale += 1,
             Verdict::NotCompared(cause) => *self.not_compared.entry(cause).or_default() += 1,
-            Verdict::NotCached => {}
+            Verdict::NotCached => self.not_cached += 1,
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.fresh + self.stale + self.elsewhere + self.not_cached + self.uncompared() == 0
     }
 
     fn uncompared(&self) -> u64 {
@@ -80,6 +86,9 @@ impl Report {
                 tally.stale,
                 tally.uncompared()
             );
+            if tally.not_cached > 0 {
+                say!("  {} not cached", tally.not_cached);
+            }
             if tally.elsewhere > 0 {
                 say!("  {} may be another primary's: no row here, and its daemon has this rule too", tally.elsewhere);
             }
@@ -108,7 +117,7 @@ impl Report {
         if self.compared_none() {
             say!(
                 "Nothing was compared, so this shows nothing. Give each rule a \"value\" query that returns the cached \
-                 bytes, or cache rows as JSON objects or hashes whose members are named like the columns."
+                 bytes, or cache rows as objects or hashes whose members are named like the columns."
             );
         } else if !self.sampled_all_keys {
             let advice =

@@ -1,8 +1,10 @@
 //! `unstale check`: every problem in one run, each with its remedy. A part that fails hides no other part's findings.
 
+mod keys;
 mod mysql;
 mod redis;
 mod report;
+mod rows;
 
 use crate::config::{Environment, Settings};
 use crate::observe::logging;
@@ -25,18 +27,10 @@ pub async fn run(environment: &Environment, json: bool) -> bool {
     // An example costs a query, so only rules that will be shown get one.
     let examples = if json { usize::MAX } else { report::MOST_RULES };
     let mut shapes = KeyShapes::unknown(&settings.rules);
-    if let Err(error) = mysql::check(&settings, examples, &mut shapes, &mut report).await {
-        report.failure("mysql", "UNSTALE_MYSQL_URL", error);
-    }
-    for replica in &settings.replicas {
-        if let Err(error) = mysql::check_replica(&settings, replica, &mut report).await {
-            report.problem(
-                "replicas",
-                format!("the replica {}: {error}. See UNSTALE_MYSQL_REPLICA_URLS", replica.host_and_port),
-            );
-        }
-    }
-    if let Err(error) = redis::check(&settings, shapes, &mut report).await {
+    let schema = mysql::check(&settings, examples, &mut shapes, &mut report).await;
+    let schema = schema.map_err(|error| report.failure("mysql", "UNSTALE_MYSQL_URL", error)).unwrap_or_default();
+    mysql::check_replicas(&settings, &mut report).await;
+    if let Err(error) = redis::check(&settings, &schema, shapes, &mut report).await {
         report.failure("redis", "UNSTALE_REDIS_URL", error);
     }
     report.ok = report.problems.is_empty();

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Report;
-use crate::commands::output::count;
+use crate::commands::output::{count, some_of};
 use crate::commands::row::{self, RowKey};
 use crate::commands::servers::tables_by_rule;
 use crate::config::Settings;
@@ -22,7 +22,12 @@ const TRIES: usize = 5;
 /// A replica has this long to apply what the primary had logged.
 const CATCHING_UP: Duration = Duration::from_secs(2);
 
-pub async fn check(settings: &Settings, examples: usize, shapes: &mut KeyShapes, report: &mut Report) -> Result<()> {
+pub async fn check(
+    settings: &Settings,
+    examples: usize,
+    shapes: &mut KeyShapes,
+    report: &mut Report,
+) -> Result<Schema> {
     let (rules, mut mysql) = (&settings.rules, Connection::open(&settings.mysql).await?);
     let (major, minor, patch) = mysql.server.version;
     let flavour = if mysql.server.mariadb { "MariaDB " } else { "" };
@@ -54,8 +59,7 @@ pub async fn check(settings: &Settings, examples: usize, shapes: &mut KeyShapes,
     for (id, (rule, tables)) in rules.iter().zip(&tables).enumerate() {
         report.rules[id].tables = Some(tables.len());
         if tables.is_empty() && rule.table.exact().is_none() {
-            report
-                .warning("rules", format!("the rule {rule}: no table matches it yet. Check the name, and the grants"));
+            report.rule_warning("tables", rule, "no table matches it yet. Check the name, and the grants");
         }
         check_case(rule, tables, &schema, report);
         if !logs_cascades {
@@ -82,7 +86,7 @@ pub async fn check(settings: &Settings, examples: usize, shapes: &mut KeyShapes,
         }
     }
     session.close().await;
-    Ok(())
+    Ok(schema)
 }
 
 /// Only asking for the log proves that it may be read.
@@ -105,23 +109,34 @@ async fn check_stream(endpoint: &Endpoint, report: &mut Report) -> Result<()> {
 
 fn check_case(rule: &Rule, tables: &[TableName], schema: &Schema, report: &mut Report) {
     let is_folded = |it: &Placeholder| {
-        matches!(it.filters.iter().find(|filter| **filter != Filter::Any), Some(Filter::Lower | Filter::Upper))
+        matches!(
+            it.filters.iter().find(|filter| !matches!(filter, Filter::Any | Filter::Replace { .. })),
+            Some(
+                Filter::Lower
+                    | Filter::Upper
+                    | Filter::Uuid
+                    | Filter::Date(_)
+                    | Filter::Bool(..)
+                    | Filter::Mod(_)
+                    | Filter::Div(_)
+            )
+        )
     };
-    for placeholder in rule.placeholders().filter(|it| rule.lookup.is_none() && !is_folded(it)) {
+    let unfolded = rule.placeholders().filter(|it| rule.lookup.is_none() && !is_folded(it));
+    for placeholder in unfolded.flat_map(Placeholder::with_inner).filter(|it| !is_folded(it)) {
         let name = &placeholder.name;
         let collation = tables.iter().find_map(|table| schema.table(table)?.column(name)?.kind.caseless_collation());
         let Some(collation) = collation else { continue };
-        let harm = if rule.is_bloom() {
-            "the filter denies a row that is asked for in another case"
+        let (topic, harm) = if rule.is_bloom() {
+            ("letter case in filters", "the filter denies a row that is asked for in another case")
         } else {
-            "a key that is cached in another case than the row's is never deleted"
+            ("letter case", "a key that is cached in another case than the row's is never deleted")
         };
-        report.warning(
-            "letter case",
-            format!(
-                "the rule {rule}: {name} ignores letter case ({collation}), so {harm}. \
-                 Write {{{name}|lower}}, and lower the case in the application too"
-            ),
+        let remedy = format!("Write {{{name}|lower}}, and lower the case in the application too");
+        return report.rule_warning(
+            topic,
+            rule,
+            format!("{name} ignores letter case ({collation}), so {harm}. {remedy}"),
         );
     }
 }
@@ -132,8 +147,9 @@ fn check_cascades(rule: &Rule, tables: &[TableName], schema: &Schema, report: &m
     let Some(first) = parents.first().filter(|_| !rule.is_bloom()) else { return };
     let others = Some(parents.len() - 1).filter(|others| *others > 0);
     let others = others.map(|others| format!(" and {}", count(others, "other table"))).unwrap_or_default();
-    report.warning(
+    report.rule_warning(
         "cascades",
+        rule,
         format!(
             "changes to {first}{others} cascade into {} without being logged, so each costs a query, or a sweep \
              if the daemon is over 10 s behind or has just restarted. Only a rule whose key has just the foreign key's \
@@ -145,7 +161,7 @@ fn check_cascades(rule: &Rule, tables: &[TableName], schema: &Schema, report: &m
 
 async fn example(mysql: &mut Connection, id: RuleId, rule: &Rule, tables: &[TableName]) -> Result<Option<RowKey>> {
     for table in tables.iter().take(TRIES) {
-        for inputs in row::select(mysql, table, &rule.inputs(), &format!("LIMIT {TRIES}"), &[]).await? {
+        for inputs in row::select(mysql, (&rule.table, table), &rule.inputs(), &format!("LIMIT {TRIES}"), &[]).await? {
             if let Some(target) = RowKey::all(rule, &row::work_for(mysql, id, rule, &inputs).await?).into_iter().next()
             {
                 return Ok(Some(target));
@@ -155,7 +171,40 @@ async fn example(mysql: &mut Connection, id: RuleId, rule: &Rule, tables: &[Tabl
     Ok(None)
 }
 
-pub async fn check_replica(settings: &Settings, endpoint: &Endpoint, report: &mut Report) -> Result<()> {
+pub async fn check_replicas(settings: &Settings, report: &mut Report) {
+    let mut listed = Vec::new();
+    for replica in &settings.replicas {
+        match check_replica(settings, replica, report).await {
+            Ok(server_id) => listed.push(server_id),
+            Err(error) => report.problem(
+                "replicas",
+                format!("the replica {}: {error}. See UNSTALE_MYSQL_REPLICA_URLS", replica.host_and_port),
+            ),
+        }
+    }
+    // What is wrong with the primary has been reported.
+    if report.mysql.is_some()
+        && let Ok(mut primary) = Connection::open(&settings.mysql).await
+    {
+        let mut others = server::replicas(&mut primary).await.unwrap_or_default();
+        primary.close().await;
+        others.retain(|[server_id, ..]| !listed.contains(server_id));
+        if !others.is_empty() {
+            let name = |[id, host, port]: &[String; 3]| format!("{host}:{port} (server_id {id})");
+            report.warning(
+                "replicas",
+                format!(
+                    "MySQL has replicas that UNSTALE_MYSQL_REPLICA_URLS does not list: {}. List those that the \
+                     application reads from, or it may cache an old row from one after the deletes",
+                    some_of(others.iter().map(name), 12)
+                ),
+            );
+        }
+    }
+}
+
+/// Returns its `server_id`.
+async fn check_replica(settings: &Settings, endpoint: &Endpoint, report: &mut Report) -> Result<String> {
     let mut replica = Connection::open(endpoint).await?;
 
     // What is wrong with the primary has been reported.
@@ -184,6 +233,7 @@ pub async fn check_replica(settings: &Settings, endpoint: &Endpoint, report: &mu
             );
         }
     }
+    let server_id = replica.rows("SELECT @@server_id").await?.pop().unwrap_or_default();
     replica.close().await;
-    Ok(())
+    Ok(server_id)
 }

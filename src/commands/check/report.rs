@@ -1,11 +1,13 @@
 //! What `check` has found, and its text form, which stays short however many tables there are.
 
 use std::collections::{BTreeMap, HashSet};
+use std::fmt::Display;
 
 use serde::Serialize;
 
-use crate::commands::output::count;
+use crate::commands::output::{count, some_of};
 use crate::error::Error;
+use crate::rules::Rule;
 
 pub const MOST_RULES: usize = 40;
 const MOST_OF_A_TOPIC: usize = 12;
@@ -34,7 +36,10 @@ pub struct RuleReport {
     #[serde(skip)]
     pub example_key: Option<Vec<u8>>,
     pub fitting_keys: Option<u64>,
-    /// Among the first that fit.
+    /// Of the keys that fit, how many were looked for in the tables, and for how many a row was found.
+    pub tried_keys: usize,
+    pub keys_with_row: usize,
+    /// Among those tried.
     pub keys_without_ttl: usize,
 }
 
@@ -42,6 +47,9 @@ pub struct RuleReport {
 pub struct Finding {
     topic: &'static str,
     message: String,
+    /// Set where the same may be found of many rules, which the text then gives as one line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rule: Option<String>,
 }
 
 impl Report {
@@ -55,6 +63,23 @@ impl Report {
         self.warnings.extend(finding);
     }
 
+    pub fn rule_problem(&mut self, topic: &'static str, rule: &Rule, message: impl Display) {
+        let finding = self.rule_finding(topic, rule, message);
+        self.problems.extend(finding);
+    }
+
+    pub fn rule_warning(&mut self, topic: &'static str, rule: &Rule, message: impl Display) {
+        let finding = self.rule_finding(topic, rule, message);
+        self.warnings.extend(finding);
+    }
+
+    fn rule_finding(&mut self, topic: &'static str, rule: &Rule, message: impl Display) -> Option<Finding> {
+        Some(Finding {
+            rule: Some(rule.to_string()),
+            ..self.new_finding(topic, format!("the rule {rule}: {message}"))?
+        })
+    }
+
     /// For an error that has ended the checks of the server that `variable` names.
     pub fn failure(&mut self, topic: &'static str, variable: &str, error: Error) {
         match error {
@@ -64,7 +89,7 @@ impl Report {
     }
 
     fn new_finding(&mut self, topic: &'static str, message: String) -> Option<Finding> {
-        self.said.insert(message.clone()).then_some(Finding { topic, message })
+        self.said.insert(message.clone()).then_some(Finding { topic, message, rule: None })
     }
 
     pub fn show(&self) {
@@ -81,6 +106,7 @@ impl Report {
                 rule.tables.filter(|tables| *tables > 1).map(|tables| count(tables, "table")),
                 rule.example.as_ref().map(|key| format!("such as {key}")),
                 rule.fitting_keys.map(|keys| format!("fits {}", count(keys, "cached key"))),
+                (rule.tried_keys > 0).then(|| format!("rows give {} of {} tried", rule.keys_with_row, rule.tried_keys)),
             ];
             let facts: Vec<_> = facts.into_iter().flatten().collect();
             say!("{}{}{}", rule.rule, if facts.is_empty() { "" } else { ": " }, facts.join(", "));
@@ -88,22 +114,31 @@ impl Report {
         if self.rules.len() > MOST_RULES {
             say!("and {}; --json lists all", count(self.rules.len() - MOST_RULES, "more rule"));
         }
-        list("warning", &self.warnings);
-        list("PROBLEM", &self.problems);
-        say!("\n{}, {}.", count(self.problems.len(), "problem"), count(self.warnings.len(), "warning"));
+        let (warnings, problems) = (list("warning", &self.warnings), list("PROBLEM", &self.problems));
+        say!("\n{}, {}.", count(problems, "problem"), count(warnings, "warning"));
     }
 }
 
-fn list(level: &str, findings: &[Finding]) {
+/// Returns how many there are, with those of one kind as one.
+fn list(level: &str, findings: &[Finding]) -> usize {
     let mut by_topic = BTreeMap::<_, Vec<_>>::new();
-    findings.iter().for_each(|finding| by_topic.entry(finding.topic).or_default().push(&finding.message));
+    findings.iter().for_each(|it| by_topic.entry((it.topic, it.rule.is_some())).or_default().push(it));
     if !findings.is_empty() {
         say!();
     }
-    for (topic, messages) in by_topic {
-        messages.iter().take(MOST_OF_A_TOPIC).for_each(|message| say!("{level}: {message}"));
-        if messages.len() > MOST_OF_A_TOPIC {
-            say!("{level}: and {} more about {topic}; --json lists all", messages.len() - MOST_OF_A_TOPIC);
+    let mut total = 0;
+    for ((topic, is_of_one_kind), findings) in by_topic {
+        if is_of_one_kind && findings.len() > 1 {
+            let others = some_of(findings[1..].iter().flat_map(|it| &it.rule), MOST_OF_A_TOPIC);
+            say!("{level}: {}. Likewise {others}", findings[0].message);
+            total += 1;
+            continue;
         }
+        findings.iter().take(MOST_OF_A_TOPIC).for_each(|it| say!("{level}: {}", it.message));
+        if findings.len() > MOST_OF_A_TOPIC {
+            say!("{level}: and {} more about {topic}; --json lists all", findings.len() - MOST_OF_A_TOPIC);
+        }
+        total += findings.len();
     }
+    total
 }

@@ -73,8 +73,8 @@ pub enum Pass {
 pub struct Batch {
     pub pass: Pass,
     pub works: Vec<Arc<Work>>,
-    /// Deletes in place of those refreshes among `works` that cannot be done.
-    pub refreshes_to_delete: Invalidations,
+    /// What no job can take of `works`. A refresh is a delete here.
+    pub left_over: Invalidations,
     /// Whether the additions to Bloom filters among `works` are left to jobs.
     pub has_queued_additions: bool,
     /// Keys whose values are to be read just before their deletes, for the watch.
@@ -308,7 +308,7 @@ impl Ledger {
         let mut batch = Batch {
             pass,
             works: Vec::new(),
-            refreshes_to_delete: Invalidations::default(),
+            left_over: Invalidations::default(),
             has_queued_additions: false,
             read_first: Vec::new(),
             read_at: Vec::new(),

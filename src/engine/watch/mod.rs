@@ -165,7 +165,7 @@ impl Watches {
         let mut keys = Vec::new();
         // A busy row is in a batch many times.
         let mut seen = BTreeSet::new();
-        for list in batch.works.iter().map(|work| &work.keys).chain([&batch.refreshes_to_delete]) {
+        for list in batch.works.iter().map(|work| &work.keys).chain([&batch.left_over]) {
             list.each(|rule, invalidation| {
                 if let Some(key) = watched_key(invalidation).filter(|key| !seen.contains(key))
                     && let Some((key, watch)) = self.begin(rule, key, is_change, out)
@@ -469,6 +469,7 @@ pub fn watched_key(invalidation: Invalidation) -> Option<WatchedKey> {
             Some(WatchedKey { key: key.to_vec(), field: None })
         }
         Invalidation::DeleteField { key, field } => Some(WatchedKey { key: key.to_vec(), field: Some(field.to_vec()) }),
+        Invalidation::DeleteMembers { key } => Some(WatchedKey::of_set(key)),
         Invalidation::Bump { .. }
         | Invalidation::AddToFilter { .. }
         | Invalidation::ResetFilter { .. }

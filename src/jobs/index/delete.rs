@@ -140,7 +140,7 @@ impl<'a> Deleter<'a> {
             for (id, invalidation) in list {
                 deletes.add(id, invalidation);
             }
-            context.counters.swept_keys.inc_by(deletes.send_and_count(&mut report.refused).await?);
+            context.counters.swept_keys.inc_by(deletes.send_and_count(&mut report.refused).await?.cached);
         }
         if !report.refused.contains_key(&self.rule) && context.cache.is_whole() {
             self.entries.borrow_mut().forget(&waiting, sent_at);

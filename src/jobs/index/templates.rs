@@ -26,11 +26,11 @@ struct Indexed {
 
 impl Templates {
     pub fn new(rules: &Rules, ids: impl Iterator<Item = RuleId>) -> Self {
-        let (mut places, mut by_text) = (HashMap::default(), HashMap::default());
+        let (mut places, mut by_template) = (HashMap::default(), HashMap::default());
         let (mut all, mut literals) = (Vec::new(), Vec::new());
         for id in ids {
             let key = &rules[id].key;
-            let place = by_text.entry(key.to_string()).or_insert_with(|| {
+            let place = by_template.entry(key).or_insert_with(|| {
                 literals.push(key.literals(|_| None));
                 all.push(Indexed { prefix: key.prefix().into(), pattern: None });
                 all.len() - 1

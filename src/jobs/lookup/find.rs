@@ -46,10 +46,9 @@ pub async fn find(
     rows: &[Vec<Value>],
     found: &mut Found,
 ) -> Result<()> {
-    let (Some(lookup), Some([database, table])) = (&rule.lookup, rows.first().map(|row| table_of(row))) else {
+    let (Some(lookup), Some(table)) = (&rule.lookup, rows.first().map(|row| Rule::table_of(row))) else {
         return Ok(());
     };
-    let table = TableName::new(String::from_utf8_lossy(&database.bytes), String::from_utf8_lossy(&table.bytes));
     let mut search = Search { mysql, id, rule, table, found };
     let parameters: Vec<_> = rows.iter().map(|row| &row[..lookup.parameters.len()]).collect();
     if let [one] = parameters[..] {
@@ -107,8 +106,9 @@ impl Search<'_> {
         // The `@` names are those of the changed row, whatever the query calls its columns.
         let columns: Vec<_> =
             selection.column_names().iter().map(|&it| if it.starts_with('@') { "" } else { it }).collect();
-        let projection = Projection::new(&self.rule.names(), &columns, &self.table)
-            .map_err(|name| Error::mysql(format!("the lookup returns no column {name}")))?;
+        let projection =
+            Projection::new(&self.rule.names(), &columns, |name| self.rule.table.value_of(name, &self.table))
+                .map_err(|name| Error::mysql(format!("the lookup returns no column {name}")))?;
         for _ in 0..=most {
             let Some(row) = selection.next().await? else {
                 self.found.columns = selection.columns;

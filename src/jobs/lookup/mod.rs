@@ -15,14 +15,12 @@ use crate::error::{Error, Result};
 use crate::model::{PackedValues, Shapes, Value};
 use crate::mysql::ResultColumn;
 use crate::plan::{Reason, Work};
-use crate::rules::{Age, Rule, RuleId};
+use crate::rules::{Age, Placeholder, Rule, RuleId};
 
 /// Beyond this the rule is swept, which costs MySQL nothing.
 const LONGEST_JOB: Duration = Duration::from_secs(10);
 /// Further keys that one job finds for a `refresh` rule are deleted.
 const MOST_REFRESHES: usize = 20_000;
-/// More keys than the watch takes at once.
-const MOST_REPORTED: usize = 20_000;
 /// Rows are unpacked and sorted by table in groups of this many.
 const GROUP: usize = 4096;
 
@@ -96,10 +94,8 @@ impl Job<'_> {
 
     fn report_keys(&mut self, work: &Work, is_first_pass: bool) {
         work.keys.each(|_, invalidation| {
-            if self.report.found.len() < MOST_REPORTED
-                && let Some(key) = watched_key(invalidation)
-            {
-                self.report.found.push((key, is_first_pass));
+            if let Some(key) = watched_key(invalidation) {
+                self.report.note_found(key, is_first_pass);
             }
         });
     }
@@ -130,6 +126,6 @@ async fn invalidate(context: &Context, work: Work, report: &mut JobReport) -> Re
 
 /// The shapes of the key's placeholders, as a lookup's result gives them.
 pub(super) fn shapes(rule: &Rule, columns: &[ResultColumn]) -> Shapes {
-    let shape = |name| ResultColumn::position(columns, name).map(|index| columns[index].shape.clone());
-    rule.key.names().into_iter().map(|name| BTreeSet::from_iter(shape(name))).collect()
+    let shape = |it: &Placeholder| ResultColumn::position(columns, &it.name).map(|index| columns[index].shape.clone());
+    rule.key.placeholders.iter().map(|placeholder| BTreeSet::from_iter(shape(placeholder))).collect()
 }

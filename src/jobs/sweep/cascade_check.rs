@@ -91,7 +91,7 @@ impl<'a> CascadeChecker<'a> {
     /// returns, so a row that only its loose comparisons find keeps no key.
     async fn untouched_rows(
         &self,
-        CascadeCheck { table, fate }: &CascadeCheck,
+        CascadeCheck { table, fate, is_text }: &CascadeCheck,
         keys: &[CutKey],
         pattern: &Pattern,
         queries: &QueryPool,
@@ -100,7 +100,7 @@ impl<'a> CascadeChecker<'a> {
         let columns: Vec<_> = template.placeholders.iter().enumerate().filter(|(_, it)| it.is_column()).collect();
         let value = |parts: &[Vec<u8>], &(index, placeholder): &(usize, &Placeholder)| {
             let typed = if pattern.is_integer(index) { Value::integer } else { Value::text };
-            placeholder.recover(&parts[index]).map_or(Value::NULL, typed)
+            placeholder.recover(&parts[index], is_text[index]).map_or(Value::NULL, typed)
         };
         let parameters: Vec<_> =
             keys.iter().flat_map(|(_, parts)| columns.iter().map(|column| value(parts, column))).collect();
@@ -117,17 +117,17 @@ impl<'a> CascadeChecker<'a> {
         if let Fate::Nulled(column) | Fate::Moved(column) = fate {
             names.push(column);
         }
-        let select =
-            async |mysql: &mut _| results::select_from(mysql, table, &names, &tail, &parameters).await?.all().await;
+        let select = async |mysql: &mut _| {
+            results::select_from(mysql, (&self.rule.table, table), &names, &tail, &parameters).await?.all().await
+        };
         let mut untouched = HashSet::default();
         for row in queries.run("spare", select).await? {
-            let (of_key, of_when) = row.split_at(template.placeholders.len());
+            let (of_key, of_when) = row.split_at(template.width());
             // A row outside `when` may have been put there since, in place of one that was deleted, and nothing reacted.
             if when.iter().zip(of_when).all(|(when, value)| when.holds(value))
                 && !of_when.get(when.len()).is_some_and(shows_trace)
             {
-                untouched
-                    .insert(template.placeholders.iter().zip(of_key).map(|(it, value)| it.rendered(value)).collect());
+                untouched.insert(template.share_out(of_key).map(|(it, value)| it.rendered(value)).collect());
             }
         }
         Ok(untouched)

@@ -16,9 +16,14 @@ pub fn without_repeats(sweeps: &Sweeps, rules: &Rules, shapes: &KeyShapes, colon
         if !colons.is_empty() && shapes.iter().any(|shapes| shapes.is_empty() || shapes.contains(&Shape::Text)) {
             continue;
         }
-        let fits = (rule.key.to_string(), rule.key.has_star(), shapes, &rule.redis_type);
+        let fits = (&rule.key, shapes, &rule.redis_type);
         let bound = (&scope.bindings, scope.is_narrow, bounds.parts.iter().next());
-        let does = (std::mem::discriminant(&rule.kind.for_key(&[])), &rule.publish, rule.warm.is_some());
+        let does = (
+            std::mem::discriminant(&rule.kind.for_key(&[])),
+            rule.kind.member_prefix(),
+            &rule.publish,
+            rule.warm.is_some(),
+        );
         if !seen.insert((fits, bound, does)) {
             repeats.insert(scope);
         }

@@ -4,6 +4,7 @@ mod column_type;
 mod cursor;
 mod event;
 mod event_type;
+mod json;
 mod packets;
 mod payload;
 mod rows;

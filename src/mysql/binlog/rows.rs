@@ -32,6 +32,8 @@ pub enum Cell<'a> {
     Absent,
     Null,
     Bytes(&'a [u8]),
+    /// What a partial update has done to a JSON column.
+    Diffs(&'a [u8]),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -41,6 +43,7 @@ enum Span {
     Unseen,
     Null,
     At(u32, u32),
+    Diffs(u32, u32),
 }
 
 /// Room for the two images of a row, kept between events.
@@ -60,6 +63,11 @@ impl<'a> Image<'a> {
         matches!(self.spans[index], Span::Absent)
     }
 
+    /// The image before an update.
+    pub(super) fn earlier(&self) -> Self {
+        Self { spans: self.fallback, ..*self }
+    }
+
     #[inline]
     pub fn cell(&self, index: usize) -> Cell<'a> {
         let own = self.spans[index];
@@ -67,6 +75,7 @@ impl<'a> Image<'a> {
             Span::Absent | Span::Unseen => Cell::Absent,
             Span::Null => Cell::Null,
             Span::At(start, end) => Cell::Bytes(&self.data[start as usize..end as usize]),
+            Span::Diffs(start, end) => Cell::Diffs(&self.data[start as usize..end as usize]),
         }
     }
 }
@@ -143,10 +152,10 @@ impl<'a> Rows<'a> {
             let image = Some(Image { data: &data, spans: one, fallback: one });
             let (old, new) = match &second {
                 Some(second) => {
-                    if self.kind == PARTIAL_UPDATE_ROWS {
-                        at = skip_json_options(fields, &data, at)?;
-                    }
-                    at = second.walk(fields, &data, at, other)?;
+                    at = match self.kind {
+                        PARTIAL_UPDATE_ROWS => second.walk_partial(fields, &data, at, other)?,
+                        _ => second.walk(fields, &data, at, other)?,
+                    };
                     (image, Some(Image { data: &data, spans: other, fallback: one }))
                 }
                 None if self.op == Op::Insert => (None, image),
@@ -214,13 +223,19 @@ impl<'a> Present<'a> {
         }
         (at <= data.len()).then_some(at)
     }
-}
 
-/// A new image with partial JSON values opens with its options, and a bit for each JSON column of the table.
-fn skip_json_options(fields: &[Field], data: &[u8], at: usize) -> Option<usize> {
-    let mut rest = ParseBuf(&data[at..]);
-    if rest.checked_eat_lenenc_int()? & 1 != 0 {
-        rest.checked_eat(fields.iter().filter(|field| field.stored == Stored::Json).count().div_ceil(8))?;
+    /// A new image with partial JSON values opens with its options, and a bit for each JSON column of the table.
+    fn walk_partial(&self, fields: &[Field], data: &[u8], at: usize, spans: &mut [Span]) -> Option<usize> {
+        let json = || (0..fields.len()).filter(|index| fields[*index].stored == Stored::Json);
+        let mut rest = ParseBuf(&data[at..]);
+        let has_diffs = rest.checked_eat_lenenc_int()? & 1 != 0;
+        let partial = rest.checked_eat(if has_diffs { json().count().div_ceil(8) } else { 0 })?;
+        let end = self.walk(fields, data, data.len() - rest.len(), spans)?;
+        for (_, index) in json().enumerate().filter(|(nth, _)| has_diffs && bit(partial, *nth)) {
+            if let Span::At(start, end) = spans[index] {
+                spans[index] = Span::Diffs(start, end);
+            }
+        }
+        Some(end)
     }
-    Some(data.len() - rest.len())
 }

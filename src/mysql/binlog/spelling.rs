@@ -6,24 +6,72 @@ use std::net::Ipv4Addr;
 use chrono::{Datelike, Timelike};
 
 use super::table_map::{Stored, decimal_width};
-use super::{Cell, Field, event, little_endian};
+use super::{Cell, Change, Field, Image, event, json, little_endian};
 use crate::model::{Form, Value, big_endian, uuid};
 use crate::mysql::schema::ColumnType;
 
-/// Reads one column of one table map.
+/// Reads one column of one table map, or one member of its JSON.
 #[derive(Debug, Clone)]
 pub struct Speller {
     pub index: usize,
     pub(super) field: Field,
     pub kind: ColumnType,
+    pub(super) path: Option<String>,
 }
 
 impl Speller {
+    /// Whether the values that it reads have one spelling.
+    pub fn can_spell(&self) -> bool {
+        self.path.is_some() || self.kind.shape().is_some()
+    }
+
     #[inline]
-    pub fn spell(&self, cell: Cell, value: &mut Value) {
+    pub fn read(&self, image: Image, value: &mut Value) {
+        let cell = image.cell(self.index);
+        match (&self.path, cell) {
+            (None, _) => self.spell(cell, value),
+            (Some(path), Cell::Diffs(diffs)) => match json::member_after(diffs, path) {
+                Some(new) => *value = new,
+                None => self.read(image.earlier(), value),
+            },
+            (Some(path), Cell::Bytes(raw)) if self.field.stored == Stored::Json => *value = json::member(raw, path),
+            (Some(path), _) => {
+                self.spell(cell, value);
+                *value = value.member(path);
+            }
+        }
+    }
+
+    /// Whether the new image leaves it at its old value or its default.
+    pub fn is_left_out_of(&self, new: Image) -> bool {
+        match (&self.path, new.cell(self.index)) {
+            (Some(path), Cell::Diffs(diffs)) => json::member_after(diffs, path).is_none(),
+            _ => new.leaves_out(self.index),
+        }
+    }
+
+    /// Whether the change may have given it another value.
+    #[inline]
+    pub fn is_altered_by(&self, change: Change) -> bool {
+        change.alters(self.index) && !(self.path.is_some() && self.keeps_member(change))
+    }
+
+    fn keeps_member(&self, change: Change) -> bool {
+        let Some((old, new)) = change.old.zip(change.new) else { return false };
+        let [before, after] = [old, new].map(|image| {
+            let mut value = Value::default();
+            self.read(image, &mut value);
+            value
+        });
+        // NULL also stands for an object or an array, which may have changed.
+        before == after && before.is_spelled() && !new.leaves_out(self.index)
+    }
+
+    #[inline]
+    fn spell(&self, cell: Cell, value: &mut Value) {
         value.bytes.clear();
         value.form = match (cell, &self.kind) {
-            (Cell::Absent, _) => Form::Unknown,
+            (Cell::Absent | Cell::Diffs(_), _) => Form::Unknown,
             (Cell::Null, _) => Form::Null,
             (Cell::Bytes(raw), &ColumnType::Integer { bytes, unsigned }) => {
                 let (number, spare, mut digits) = (little_endian(raw), 64 - 8 * bytes, itoa::Buffer::new());

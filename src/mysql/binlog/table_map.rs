@@ -4,7 +4,7 @@ use mysql_common::io::ParseBuf;
 
 use super::Speller;
 use super::column_type::*;
-use crate::model::{TableName, same_column};
+use crate::model::{TableName, readings};
 use crate::mysql::schema::{Column, ColumnType, Table};
 
 /// Codes of the optional metadata at the end of a map.
@@ -241,7 +241,9 @@ impl Layout<'_> {
     }
 
     pub fn speller(&self, name: &str) -> Option<Speller> {
-        let index = self.columns.iter().position(|column| column.is_some_and(|it| same_column(&it.name, name)))?;
+        let place =
+            |(name, path)| Some((self.columns.iter().position(|it| it.is_some_and(|it| it.gives(name, path)))?, path));
+        let (index, path) = readings(name).find_map(place)?;
         let (field, mut kind) = (self.fields[index], self.columns[index]?.kind.clone());
         if let ColumnType::Enum(labels) | ColumnType::Set(labels) = &mut kind {
             let lists = if field.stored == Stored::Enum { &self.map.enum_labels } else { &self.map.set_labels };
@@ -252,7 +254,7 @@ impl Layout<'_> {
                 *labels = labels.iter().enumerate().map(|(at, label)| label.clone().or_else(|| logged(at))).collect();
             }
         }
-        Some(Speller { index, field, kind })
+        Some(Speller { index, field, kind, path: path.map(String::from) })
     }
 
     /// The field that MariaDB changes to delete a system-versioned row: declared, or the last hidden timestamp.

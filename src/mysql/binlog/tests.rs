@@ -103,7 +103,7 @@ proptest! {
                 }
                 let kind = ColumnType::parse(declared, None);
                 if fields[index].fits(&kind) {
-                    Speller { index, field: fields[index], kind }.spell(image.cell(index), &mut Value::default());
+                    Speller { index, field: fields[index], kind, path: None }.read(image, &mut Value::default());
                 }
             }
         });

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Charset, Definition};
-use crate::model::Shape;
+use crate::model::{Shape, same_column};
 use crate::sql::{Lexer, Token};
 
 #[derive(Debug, Clone)]
@@ -17,6 +17,13 @@ pub struct Column {
     /// It is generated, and may get another value by any ALTER: it is stored and depends on the session, or uses a default.
     pub may_be_recomputed: bool,
     pub definition: Definition,
+}
+
+impl Column {
+    /// Whether it has this name and, if a member's `path` goes with that, can hold JSON.
+    pub fn gives(&self, name: &str, path: Option<&str>) -> bool {
+        same_column(&self.name, name) && (path.is_none() || self.kind.is_free_text() || self.kind.is_json())
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -119,6 +126,10 @@ impl ColumnType {
 
     pub fn has_charset(&self) -> bool {
         matches!(self, Self::Text { .. } | Self::Enum(_) | Self::Set(_))
+    }
+
+    pub fn is_json(&self) -> bool {
+        matches!(self, Self::Unspellable(name) if &**name == "JSON")
     }
 
     pub fn is_free_text(&self) -> bool {

@@ -48,6 +48,12 @@ impl Schema {
         Ok(schema)
     }
 
+    /// These tables, whether or not they have rules.
+    pub async fn tables_named(connection: &mut Connection, names: BTreeSet<TableName>) -> Result<Tables> {
+        connection.run(QUOTING).await?;
+        Self { case: connection.server.case, ..Self::default() }.read(connection, names, false).await
+    }
+
     /// Every table that has a rule or is known already.
     pub async fn read_all(&mut self, connection: &mut Connection, rules: &Rules) -> Result<Tables> {
         self.case = connection.server.case;

@@ -5,6 +5,7 @@ mod column;
 mod constraints;
 mod definition;
 mod expression;
+pub mod indexes;
 pub mod listing;
 mod load;
 
@@ -21,7 +22,7 @@ pub use definition::Definition;
 pub use listing::{Contents, StorageEngine};
 pub use load::{Tables, quote_table};
 
-use crate::model::{Case, Point, Signature, TableName, same_column};
+use crate::model::{Case, Point, Shape, Signature, TableName, readings, same_column};
 use crate::sql::quote_name;
 
 #[derive(Debug, Default)]
@@ -81,6 +82,20 @@ impl Table {
         self.columns.iter().flatten().find(|column| same_column(&column.name, name))
     }
 
+    /// The column that a rule's name reads, and the path if that is one member of its JSON.
+    pub fn source<'n>(&self, name: &'n str) -> Option<(&Column, Option<&'n str>)> {
+        let find = |(name, path)| Some((self.columns.iter().flatten().find(|column| column.gives(name, path))?, path));
+        readings(name).find_map(find)
+    }
+
+    /// That of a column, or of a member of one. `None` if it is not there, or has no one spelling.
+    pub fn shape_of(&self, name: &str) -> Option<Shape> {
+        match self.source(name)? {
+            (column, None) => column.kind.shape(),
+            _ => Some(Shape::Text),
+        }
+    }
+
     /// The generated columns that may be computed from any of these. One can stand on another, so it is all or none.
     pub fn generated_from(&self, names: &[String]) -> impl Iterator<Item = &str> {
         let generated = || self.columns.iter().flatten().filter(|column| column.is_generated && !column.ends_row);
@@ -95,6 +110,10 @@ impl Table {
     /// MariaDB's system versioning.
     pub fn is_versioned(&self) -> bool {
         self.has_hidden_period || self.columns.iter().flatten().any(|column| column.ends_row)
+    }
+
+    pub fn primary_key(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().flatten().filter(|column| column.definition.is_primary)
     }
 
     pub fn column_names(&self) -> impl Iterator<Item = &str> {

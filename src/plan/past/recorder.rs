@@ -168,7 +168,7 @@ impl Recorder {
 
     pub(in crate::plan) fn row_reader(&self, name: &TableName, layout: &Layout) -> Option<RowReader> {
         let table = self.tracked.tables.get(name)?.clone();
-        let sources = table.columns.iter().map(|column| ValueSource::new(&column.name, name, Some(layout))).collect();
+        let sources = table.columns.iter().map(|column| ValueSource::column(&column.name, Some(layout))).collect();
         Some(RowReader { table, sources })
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::model::{Form, Pick, Projection, TableName, Value, pack, same_column};
+use crate::model::{Form, Pick, Projection, TableName, Value, pack, reads_column, same_column};
 use crate::mysql::schema::{Column, ColumnType, ForeignKey, Reaction, Schema, StorageEngine, Table};
 use crate::plan::cascade::spell_alike;
 use crate::rules::{Rule, RuleId, Rules};
@@ -97,7 +97,8 @@ impl TrackedTables {
         let recallable = || schema.tables().filter(|(_, table)| is_recallable(table));
         // A primary key is in every row image, so rules on it alone need no past.
         let needs_past = |(name, table): (&TableName, &Table)| {
-            let is_secondary = |input: &str| table.column(input).is_some_and(|column| !column.definition.is_primary);
+            let is_secondary =
+                |input: &str| table.source(input).is_some_and(|(column, _)| !column.definition.is_primary);
             let needs = |id: RuleId| !table.foreign_keys.is_empty() || rules[id].inputs().into_iter().any(is_secondary);
             rules.on(name, schema.case).into_iter().any(needs)
         };
@@ -124,8 +125,7 @@ impl TrackedTable {
     fn new(name: &TableName, table: &Table, rules: &Rules, schema: &Schema) -> Self {
         let ids = rules.on(name, schema.case);
         let own_columns = |key: &ForeignKey| key.columns.iter().map(|(own, _)| own.clone()).collect::<Vec<_>>();
-        let primary = table.columns.iter().flatten().filter(|column| column.definition.is_primary);
-        let mut searches = vec![primary.map(|column| column.name.to_string()).collect()];
+        let mut searches = vec![table.primary_key().map(|column| column.name.to_string()).collect()];
         searches.extend(table.foreign_keys.iter().map(own_columns));
 
         let mut wanted: Vec<_> = searches.iter().flatten().map(String::as_str).collect();
@@ -137,10 +137,16 @@ impl TrackedTable {
             |column: &&Column| column.kind.shape().is_some() && wanted.iter().any(|it| same_column(it, &column.name));
         let following: Vec<_> = table.generated_from(&searches[1..].concat()).collect();
         let columns = table.columns.iter().flatten().filter(is_wanted).map(|it| TrackedColumn::new(it, &following));
+        // A member is kept in place of its whole document.
+        let members = BTreeSet::from_iter(&wanted).into_iter().filter_map(|name| {
+            let (column, path) = table.source(name)?;
+            let whole = TrackedColumn::new(column, &following);
+            Some(TrackedColumn { name: name.to_string(), default: whole.default.member(path?), ..whole })
+        });
 
         let mut tracked = Self {
             name: name.clone(),
-            columns: columns.collect(),
+            columns: columns.chain(members).collect(),
             searches: Vec::new(),
             children: Vec::new(),
             rules: Vec::new(),
@@ -154,7 +160,9 @@ impl TrackedTable {
     }
 
     fn place(&self, name: &str) -> Option<usize> {
-        self.columns.iter().position(|column| same_column(&column.name, name))
+        // Members whose names differ only in case are not the same.
+        let exact = self.columns.iter().position(|column| column.name == name);
+        exact.or_else(|| self.columns.iter().position(|column| same_column(&column.name, name)))
     }
 
     fn places<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Option<Vec<usize>> {
@@ -183,11 +191,11 @@ impl TrackedTable {
     fn rule(&self, id: RuleId, rule: &Rule, searches: &[Vec<String>], following: &[&str]) -> TrackedRule {
         let pick = |name: &str| match self.place(name) {
             Some(index) => Pick::Column(index),
-            None => Pick::Constant(self.name.value_of(name).unwrap_or_default()),
+            None => Pick::Constant(rule.table.value_of(name, &self.name).unwrap_or_default()),
         };
         let sees = |set: &Vec<String>| {
             let is_set =
-                |name| set.iter().map(String::as_str).chain(following.iter().copied()).any(|it| same_column(it, name));
+                |name| set.iter().map(String::as_str).chain(following.iter().copied()).any(|it| reads_column(name, it));
             rule.columns.is_none() && !rule.is_bloom() || rule.inputs().into_iter().chain(rule.watched()).any(is_set)
         };
         TrackedRule {

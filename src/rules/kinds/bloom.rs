@@ -15,12 +15,8 @@ pub struct Bloom {
 }
 
 impl Bloom {
-    pub fn new(key: &Template, item: &str, capacity: Option<u64>, error_rate: Option<f64>) -> Result<Self, String> {
-        let bloom = Self {
-            item: Template::parse(item)?,
-            capacity: capacity.unwrap_or(1_000_000),
-            error_rate: error_rate.unwrap_or(0.01),
-        };
+    pub fn new(key: &Template, item: Template, capacity: Option<u64>, error_rate: Option<f64>) -> Result<Self, String> {
+        let bloom = Self { item, capacity: capacity.unwrap_or(1_000_000), error_rate: error_rate.unwrap_or(0.01) };
         if key.constant().is_none() {
             return Err(format!("the Bloom filter \"{key}\" has a placeholder. Move it into \"item\""));
         }

@@ -4,12 +4,14 @@ mod bloom;
 mod bump;
 mod delete;
 mod field;
+mod members;
 mod refresh;
 
 pub use bloom::Bloom;
 pub use bump::Bump;
 pub use delete::Delete;
 pub use field::Field;
+pub use members::Members;
 pub use refresh::Refresh;
 
 use super::Template;
@@ -24,6 +26,10 @@ pub enum Invalidation<'a> {
     DeleteField {
         key: &'a [u8],
         field: &'a [u8],
+    },
+    /// Deletes the keys that this set lists, and takes them off it.
+    DeleteMembers {
+        key: &'a [u8],
     },
     Bump {
         key: &'a [u8],
@@ -62,6 +68,7 @@ impl<'a> Invalidation<'a> {
         match self {
             Self::Delete { key }
             | Self::DeleteField { key, .. }
+            | Self::DeleteMembers { key }
             | Self::Bump { key }
             | Self::AddToFilter { key, .. }
             | Self::ResetFilter { key }
@@ -79,9 +86,10 @@ impl<'a> Invalidation<'a> {
         }
     }
 
+    /// Whether it must read something first, from MySQL or from Redis.
     #[inline]
-    pub fn asks_mysql(self) -> bool {
-        matches!(self, Self::Refresh { .. } | Self::LookUp { .. })
+    pub fn needs_query(self) -> bool {
+        matches!(self, Self::Refresh { .. } | Self::LookUp { .. } | Self::DeleteMembers { .. })
     }
 }
 
@@ -117,6 +125,11 @@ pub trait Kind: std::fmt::Debug + Send + Sync {
     /// Whether its keys hold rows. If not, they are meant to last, and `audit` has nothing to compare them with.
     fn caches_rows(&self) -> bool {
         true
+    }
+
+    /// If its keys list other keys, what goes before each member.
+    fn member_prefix(&self) -> Option<&str> {
+        None
     }
 
     fn as_bloom(&self) -> Option<&Bloom> {

@@ -134,7 +134,7 @@ def try_multisite() -> None:
     empty_cache()
     ask("wpmu_create_blog('localhost', '/two/', 'Two', 1)")
     # A plugin's table that the wildcards fit too.
-    sql("CREATE TABLE wp_2_yoast_seo_links (id BIGINT PRIMARY KEY, url TEXT)")
+    sql("CREATE TABLE wp_2_aioseo_posts (id BIGINT PRIMARY KEY, post_id BIGINT)")
     with daemon(rules):
         # This site's tables are newer than the daemon.
         assert ask("wpmu_create_blog('localhost', '/three/', 'Three', 1)") == 3

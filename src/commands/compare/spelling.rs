@@ -3,6 +3,7 @@
 use chrono::{DateTime, NaiveDate, NaiveDateTime};
 use serde_json::Value as Json;
 
+use crate::decode;
 use crate::model::{Shape, Value};
 use crate::mysql::schema::ColumnType;
 
@@ -52,7 +53,7 @@ pub fn is_marker(bytes: &[u8]) -> bool {
         || word.len() < 200 && ["notfound", "nullvalue", "notexist", "missingtrue"].iter().any(|it| word.contains(it))
 }
 
-fn scalar(member: &Json) -> Option<String> {
+pub fn scalar(member: &Json) -> Option<String> {
     match member {
         Json::String(text) => Some(text.clone()),
         Json::Number(_) | Json::Bool(_) => Some(member.to_string()),
@@ -74,9 +75,7 @@ pub fn member_and_column(member: &Json, value: &Value, kind: &ColumnType) -> Lik
     }
     let Ok(truth) = str::from_utf8(&value.bytes) else { return Unsure };
     match (kind, scalar(member)) {
-        (ColumnType::Unspellable(name), _) if &**name == "JSON" => {
-            serde_json::from_str(truth).map_or(Unsure, |truth| json(member, &truth))
-        }
+        _ if kind.is_json() => serde_json::from_str(truth).map_or(Unsure, |truth| json(member, &truth)),
         (_, None) if member.is_null() => json(member, &truth.into()),
         (ColumnType::Set(labels), _) => set(member, truth, labels),
         // MariaDB's JSON is text.
@@ -113,6 +112,16 @@ pub fn member_and_column(member: &Json, value: &Value, kind: &ColumnType) -> Lik
 
 /// A cached string against what a `value` query gives.
 pub fn bytes(cached: &[u8], truth: &[u8]) -> Likeness {
+    if cached == truth {
+        return Same;
+    }
+    let as_text = |bytes: &[u8]| match decode::decode(bytes) {
+        Ok(decode::Decoded { encoding, data }) if encoding != "JSON" && encoding != "text" => {
+            scalar(&data).unwrap_or_else(|| data.to_string()).into_bytes()
+        }
+        _ => bytes.to_vec(),
+    };
+    let (cached, truth) = (&as_text(cached)[..], &as_text(truth)[..]);
     match (str::from_utf8(cached), str::from_utf8(truth)) {
         _ if cached == truth => Same,
         _ if is_marker(cached) && !is_marker(truth) => Differs,
@@ -125,11 +134,12 @@ pub fn bytes(cached: &[u8], truth: &[u8]) -> Likeness {
                 (Json::String(cached), Json::String(truth)) if cached != truth && number(&cached, &truth) == Same => {
                     Unsure
                 }
+                (cached, truth) if truth.get("value").is_none() => json(super::record::unwrapped(&cached), &truth),
                 (cached, truth) => json(&cached, &truth),
             }
         }
         (Err(_), Err(_)) => Differs,
-        // Compressed or serialized, perhaps.
+        // Serialized in another way, perhaps.
         _ => Unsure,
     }
 }
@@ -137,6 +147,7 @@ pub fn bytes(cached: &[u8], truth: &[u8]) -> Likeness {
 fn json(cached: &Json, truth: &Json) -> Likeness {
     match (cached, truth) {
         _ if cached == truth => Same,
+        _ if decode::is_opaque(cached) => Unsure,
         // Go's nullable types are objects.
         (Json::Object(_), Json::Null) => Unsure,
         (other, Json::Null) | (Json::Null, other) => decide(false, is_blank(other)),
@@ -185,7 +196,13 @@ fn text(cached: &str, truth: &str) -> Likeness {
         return moment(cached, truth);
     }
     let is_dressed = cached.contains("***") || cached.contains("://") && !truth.is_empty() && cached.ends_with(truth);
-    decide(cached == truth, is_dressed || cached.trim().to_lowercase() == truth.trim().to_lowercase())
+    // Django keeps a UUID without its dashes.
+    if Shape::Uuid.accepts(cached.as_bytes()) && cached.replace('-', "").eq_ignore_ascii_case(truth) {
+        return Same;
+    }
+    // Text that was not cached as UTF-8 is decoded as hex.
+    let is_hex = !truth.is_ascii() && Shape::Hex(None).accepts(cached.as_bytes()) && !cached.is_empty();
+    decide(cached == truth, is_dressed || is_hex || cached.trim().to_lowercase() == truth.trim().to_lowercase())
 }
 
 fn set(member: &Json, truth: &str, labels: &[Option<String>]) -> Likeness {
@@ -267,7 +284,7 @@ fn moment(cached: &str, truth: &str) -> Likeness {
     let apart = (one.wall - other.wall).abs();
     // The application's time zone is unknown. Zones differ by quarters of an hour.
     let may_be_zones = match (one.has_time, other.has_time) {
-        (true, true) => apart <= 26.0 * HOUR && (apart + 1.0) % (HOUR / 4.0) < 2.0,
+        (true, true) => apart <= 23.0 * HOUR && (apart + 1.0) % (HOUR / 4.0) < 2.0,
         (false, false) => false,
         _ => apart <= 38.0 * HOUR,
     };
@@ -302,12 +319,19 @@ mod tests {
                 "2024-03-01 10:00:00.250",
                 r#"["2024-03-01T10:00:00Z", "2024-03-01T12:00:00.25+02:00", 1709287200, 1709287200250]"#,
                 r#"["2024-03-01 15:30:00", "2024-03-01", [2024, 3, 1, 10, 0]]"#,
-                r#"["2024-03-01T10:00:07Z", "2024-04-01 10:00:00", 1709287300]"#,
+                r#"["2024-03-01T10:00:07Z", "2024-03-02 10:00:00", 1709287300]"#,
             ),
             ("time", "10:00:00", r#"["10:00:00.000"]"#, r#"["10:00", 36000]"#, r#"["11:00:00"]"#),
             ("enum('new','paid')", "paid", r#"["PAID"]"#, r#"[1, "Bezahlt"]"#, r#"["new"]"#),
             ("set('a','b','c')", "a,b", r#"["b,a", ["a", "b"]]"#, "[3]", r#"["a", []]"#),
             ("varchar(9)", "Ann", r#"["Ann"]"#, r#"["ann ", "A***", 3, "https://x/Ann"]"#, r#"["Bob", "", null]"#),
+            (
+                "char(32)",
+                "0123456789abcdef0123456789abcdef",
+                r#"["01234567-89ab-cdef-0123-456789abcdef"]"#,
+                "[7]",
+                r#"["11234567-89ab-cdef-0123-456789abcdef"]"#,
+            ),
             ("binary(2)", "ab", r#"["ab", "6162"]"#, r#"["YWI="]"#, "[null]"),
             (
                 "json",

@@ -9,9 +9,9 @@ const NARROWING: [&str; 6] = ["columns", "when", "value", "refresh", "ttl", "war
 
 /// The members that are set.
 #[derive(Debug)]
-pub struct Members(pub(super) Map<String, Json>);
+pub struct Written(pub(super) Map<String, Json>);
 
-impl Members {
+impl Written {
     /// The rule's own first, and then those of its predecessors: the same without some narrowing members.
     pub fn fingerprints_on(&self, table: &TablePattern) -> impl Iterator<Item = String> {
         let present: Vec<_> = NARROWING.into_iter().filter(|name| self.0.contains_key(*name)).collect();
