@@ -186,7 +186,7 @@ impl Reader {
             count += 1;
         });
         work.queries.each(|rule, invalidation| {
-            assert!(invalidation.asks_mysql());
+            assert!(invalidation.needs_query());
             if let Invalidation::LookUp { inputs, .. } = invalidation {
                 assert_eq!(inputs.unpack().len(), RULES[rule].inputs().len());
             }

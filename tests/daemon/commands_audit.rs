@@ -177,8 +177,11 @@ fn audit_reads_serialized_values_and_finds_the_row_in_an_envelope() {
         [&b"\x80\x04}("[..], &text("id"), &[b'K', id], &text("email"), &text(&format!("u{id}@example.com")), b"u."]
             .concat()
     };
-    let zlib =
-        |bytes: Vec<u8>| flate2::read::ZlibEncoder::new(&bytes[..], Default::default()).bytes().flatten().collect();
+    let zlib = |bytes: Vec<u8>| {
+        let mut packed = Vec::new();
+        flate2::read::ZlibEncoder::new(&bytes[..], Default::default()).read_to_end(&mut packed).unwrap();
+        packed
+    };
     let forms: [&dyn Fn(u8) -> Vec<u8>; 7] = [
         &|id| format!(r#"O:1:"U":2:{{s:2:"id";i:{id};s:5:"email";s:15:"u{id}@example.com";}}"#).into(),
         &pickle,

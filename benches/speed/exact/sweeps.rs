@@ -2,12 +2,11 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::thread;
 use std::time::Instant;
 
 use super::trial::{self, LIMIT, Trial};
 use super::{Finding, counted};
-use crate::figures::{milliseconds, quantile};
+use crate::figures::quantile;
 use crate::keys::{numbered, stocked};
 use crate::rig::{Cache, Daemon, Redis, command, sleep_ms};
 use crate::stage::{Stage, holds_within};

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use serde::Serialize;
@@ -26,6 +27,8 @@ use crate::sql::quote_name;
 
 /// Rows that are read for a template whose keys do not lead back to their rows.
 const MOST_ROWS: usize = 20_000;
+/// After this, only the newest rows are read, so that a large schema does not keep MySQL busy.
+const LONG_READS_FOR: Duration = Duration::from_secs(5);
 
 #[derive(Serialize)]
 pub struct Suggestion {
@@ -47,6 +50,7 @@ pub struct Suggester<'a> {
     catalogue: &'a Catalogue,
     queries: &'a QueryPool,
     cache: &'a Cache,
+    began: Instant,
     /// Words that most families have, such as the application's name.
     prefixes: BTreeSet<String>,
     /// Tables that other keys name. A piece of a page is likely to show one of their rows.
@@ -84,6 +88,7 @@ impl<'a> Suggester<'a> {
             cache,
             prefixes,
             popular,
+            began: Instant::now(),
             data_keys: data.iter().flat_map(|family| &family.keys).collect(),
         }
     }
@@ -176,7 +181,8 @@ impl<'a> Suggester<'a> {
             name: (&TablePattern::of(entry.name.clone()), &entry.name),
             table: &entry.table,
         };
-        let most_rows = if template.placeholders.is_empty() { 0 } else { MOST_ROWS };
+        let most_rows =
+            if template.placeholders.is_empty() || self.began.elapsed() > LONG_READS_FOR { 0 } else { MOST_ROWS };
         let proof = keys_of.prove(self.queries, &family.keys, most_rows).await?;
         if proof.rows.is_empty() {
             return Ok(None);
