@@ -1,8 +1,10 @@
 //! Reads sets and sorted sets a page at a time, and takes members off them.
 
+use std::collections::BTreeSet;
+
 use redis::cmd;
 
-use super::{Cache, Reply, Request};
+use super::{Cache, Lifetime, Reply, Request, inspect};
 use crate::error::Result;
 
 /// A place in a set. It is taken for a plain set until Redis says otherwise.
@@ -60,4 +62,17 @@ pub async fn first_members(cache: &Cache, key: &[u8], count: usize) -> Result<(V
         cursor = next;
     }
     Ok((all, cursor.is_none()))
+}
+
+/// Those of a set's members that may be the names of cached keys. A bare number is a row's id, even where some key has
+/// that name.
+pub async fn cached_keys(cache: &Cache, members: impl Iterator<Item = &[u8]>) -> Result<BTreeSet<Vec<u8>>> {
+    let names: Vec<_> = members.filter(|name| !name.iter().all(u8::is_ascii_digit)).collect();
+    let lifetimes = inspect::lifetimes(cache, names.iter().copied()).await?;
+    Ok(names
+        .iter()
+        .zip(lifetimes)
+        .filter(|(_, it)| *it != Lifetime::NotCached)
+        .map(|(name, _)| name.to_vec())
+        .collect())
 }

@@ -106,7 +106,7 @@ impl<'a> Deletes<'a> {
         let (context, sets, mut listed) = (self.context, std::mem::take(&mut self.sets), 0);
         let cached = self.send_commands(refused).await?;
         if !sets.is_empty() {
-            members::delete(context, sets, refused, |_| listed += 1).await?;
+            members::delete(context, sets, members::Sets::Doubtful, refused, |_| listed += 1).await?;
         }
         Ok(Deleted { cached, listed })
     }

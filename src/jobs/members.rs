@@ -32,22 +32,31 @@ pub(super) async fn run(
             report.note_found(WatchedKey::of_set(set), is_first_pass);
         }
         let note = |key: &[u8]| report.note_found(WatchedKey { key: key.to_vec(), field: None }, is_first_pass);
-        delete(context, alike, &mut refused, note).await?;
+        delete(context, alike, Sets::OfRows, &mut refused, note).await?;
         report.refused.extend(refused);
     }
     Ok(())
+}
+
+#[derive(PartialEq)]
+pub(super) enum Sets {
+    OfRows,
+    /// They may only look like a rule's, as `tag:popular` does. One that lists no cached key is left as it is.
+    Doubtful,
 }
 
 /// `note` is told each key that was listed.
 pub(super) async fn delete(
     context: &Context,
     sets: Vec<(RuleId, Vec<u8>)>,
+    kind: Sets,
     refused: &mut Refusals,
     mut note: impl FnMut(&[u8]),
 ) -> Result<()> {
     let Context { settings, cache, .. } = context;
     let unprotected = sets.into_iter().filter(|(_, set)| !settings.protect.matches(set));
     let mut open: VecDeque<_> = unprotected.map(|(id, set)| (id, set, Cursor::default())).collect();
+    let mut prefixes = BTreeMap::new();
     while !open.is_empty() {
         let some: Vec<_> = open.drain(..open.len().min(MOST_SETS)).collect();
         let places: Vec<_> = some.iter().map(|(_, set, cursor)| (&set[..], *cursor)).collect();
@@ -58,14 +67,24 @@ pub(super) async fn delete(
                 Page::Refused(code, request) => {
                     refused.entry(id).or_insert(Refusal { code, command: request.to_command() });
                 }
-                Page::Members { members, next } => {
+                Page::Members { mut members, next } => {
                     open.extend(next.map(|next| (id, set.clone(), next)));
-                    let prefix = settings.rules[id].kind.member_prefix().unwrap_or_default().as_bytes();
-                    let with_keys = members.into_iter().map(|member| ([prefix, &member].concat(), member));
-                    let (keys, members) = with_keys.filter(|(key, _)| settings.may_sweep(key)).unzip();
+                    let prefixes = &*prefixes.entry(id).or_insert_with(|| settings.rules.member_prefixes(id));
+                    let mut keys = Vec::new();
+                    members.retain(|member| {
+                        let before = keys.len();
+                        let own = prefixes.iter().map(|prefix| [prefix.as_bytes(), member].concat());
+                        keys.extend(own.filter(|key| settings.may_sweep(key)));
+                        keys.len() > before
+                    });
                     listed.push(Listed { id, set, cursor, members, keys });
                 }
             }
+        }
+        if kind == Sets::Doubtful {
+            let keys = || listed.iter().flat_map(|it| &it.keys).map(Vec::as_slice);
+            let cached = sets::cached_keys(cache, keys()).await?;
+            listed.retain(|it| it.keys.iter().any(|key| cached.contains(key)));
         }
         listed.iter().flat_map(|it| &it.keys).for_each(|key| note(key));
         delete_listed(context, listed, refused).await?;

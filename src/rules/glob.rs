@@ -48,6 +48,11 @@ impl TablePattern {
         (!self.0.database.contains('*') && !self.0.table.contains('*')).then_some(&self.0)
     }
 
+    /// The database's name, as it was written.
+    pub fn database(&self) -> &str {
+        &self.1.database
+    }
+
     pub fn matches_database(&self, database: &str, case: Case) -> bool {
         fits(&self.1.database, database, case)
     }

@@ -13,6 +13,7 @@ mod shortlist;
 mod template;
 mod written;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
@@ -47,7 +48,9 @@ impl Condition {
     /// Errs towards holding: a value that the log does not tell does, and so does one that most collations call equal.
     pub fn holds(&self, value: &Value) -> bool {
         let text = String::from_utf8_lossy(&value.bytes);
-        let equal = |wanted: &str| match (wanted.parse::<f64>(), text.parse::<f64>()) {
+        // A member of JSON has the words, where a column has the numbers.
+        let truth = ["false", "true"].iter().position(|word| *word == text).map(|number| number as f64);
+        let equal = |wanted: &str| match (wanted.parse::<f64>(), truth.map_or_else(|| text.parse(), Ok)) {
             (Ok(wanted), Ok(number)) if wanted == number => true,
             _ => wanted.trim_end().to_lowercase() == text.trim_end().to_lowercase(),
         };
@@ -164,6 +167,14 @@ impl Rules {
         ids.retain(|id| self.rules[*id].table.matches(table, case));
         ids.sort_unstable();
         ids
+    }
+
+    /// What goes before the members of this rule's sets. Rules that share the sets share the work, since the first to
+    /// come takes the members off.
+    pub fn member_prefixes(&self, id: RuleId) -> BTreeSet<&str> {
+        let glob = self[id].key.glob();
+        let alike = self.iter().filter(|rule| rule.lists_keys() && rule.key.glob() == glob);
+        alike.filter_map(|rule| rule.kind.member_prefix()).collect()
     }
 
     /// The same for the same rules in any order.

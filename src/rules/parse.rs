@@ -49,6 +49,12 @@ pub fn rules(text: &str, default_database: Option<&str>) -> Result<Vec<Rule>, St
             rules.push(rule);
         }
     }
+    let sets: HashSet<_> = rules.iter().filter(|rule| rule.lists_keys()).map(|rule| rule.key.to_string()).collect();
+    if let Some(rule) = rules.iter().find(|rule| !rule.lists_keys() && sets.contains(&rule.key.to_string())) {
+        return Err(format!(
+            "{rule} would delete the set that a \"members\" rule must read first. Make it a \"members\" rule too, or remove it"
+        ));
+    }
     if rules.is_empty() {
         return Err("there is no rule. Add one, such as {\"users\": \"user:{id}\"}".into());
     }
@@ -345,6 +351,7 @@ mod tests {
             (r#"{"key": "a:{id}", "let": {"h": "{id}:"}}"#, "no template uses"),
             (r#"{"key": "a:{h}", "let": {"h": "{id}:", "H": "b"}}"#, "twice"),
             (r#"{"key": "a:{id|mod:2}", "value": "SELECT :id"}"#, "many values"),
+            (r#"["a:{id}", {"members": "a:{id}"}]"#, "must read first"),
             (r#""a:{@1}""#, "too few"),
             (r#""a" / b"#, "comment"),
             ("[]", "empty"),

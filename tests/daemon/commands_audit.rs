@@ -215,6 +215,27 @@ fn audit_reads_serialized_values_and_finds_the_row_in_an_envelope() {
 }
 
 #[test]
+fn audit_takes_neither_an_envelope_nor_another_tables_object_for_the_row() {
+    let setup = "CREATE TABLE u (id INT PRIMARY KEY, name CHAR(9), email CHAR(9), status CHAR(9));
+                 INSERT INTO u SELECT n, 'Ann', 'a@b', 'new' FROM rig.thousand WHERE n BETWEEN 1 AND 9";
+    let (mysql, cache) = (MySql::shared(Flavour::main(), setup), Redis::default());
+    for (key, value) in [
+        ("u:1", json!({"name": "Ann", "email": "a@b", "firm": {"id": 1, "name": "Acme"}})),
+        ("u:2", json!({"status": "ok", "data": {"name": "Ann", "email": "a@b"}})),
+        ("u:3", json!([{"id": 3, "u_id": 3, "status": "paid"}])),
+        ("u:4", json!({"name": "Old", "email": "a@b", "firm": {"id": 4, "name": "Acme"}})),
+        ("u:5", json!({"status": "ok", "data": {"name": "Old", "email": "a@b"}})),
+        ("q:6", json!({"id": 6, "name": "Kettle", "price": 42})),
+    ] {
+        cache.run(("SET", key, value.to_string()));
+    }
+    cache.run(("SADD", "tag:6", "q:6"));
+    let daemon = Daemon::new(&mysql, &cache, r#"{"u": ["u:{id}", {"members": "tag:{id}"}]}"#).delay("50ms");
+    assert_eq!(stale(&daemon), ["u:4", "u:5"]);
+    ends(&daemon, &["audit", "--key", "u:5"], 1, &["differs in name"]);
+}
+
+#[test]
 fn each_audit_draws_another_sample() {
     let (mysql, cache) = users::servers();
     (1..=200).for_each(|id| cache.run(("SET", format!("user:{id}"), r#"{"version": 9}"#)));

@@ -102,3 +102,19 @@ fn suggestions_come_before_the_rules_that_there_are() {
     let rules = ends(&daemon, &["keys", "--suggest"], 0, &["// {ours}", "/* kept */"]).stdout;
     ends(&daemon.set("RULES", rules), &["explain", "users", "id=3"], 0, &["user:3", "u:3  cached"]);
 }
+
+#[test]
+fn nothing_is_suggested_for_data_that_mentions_a_row() {
+    let setup = format!("{LIBRARY}; CREATE TABLE carts (id INT PRIMARY KEY) SELECT id FROM lib_author");
+    let (mysql, cache) = (MySql::shared(Flavour::main(), &setup), Redis::default());
+    for n in 1..=25 {
+        cache.run(("SET", format!("session:{n:032x}"), "x", "EX", 3600));
+        cache.run(("SADD", format!("author:{n}:books"), format!("session:{n:032x}")));
+        let token = json!({"id": n, "name": format!("Author number {n}"), "secret": "q7x1"});
+        cache.run(("SET", format!("refresh:{n}"), token.to_string(), "EX", 3600));
+        cache.run(("HSET", format!("author:{n}:tally"), "views", n * 3));
+        cache.run(("SET", format!("cart:{n}"), "sku7x2"));
+    }
+    let daemon = Daemon::new(&mysql, &cache, "{}").unset("RULES");
+    assert!(!ends(&daemon, &["keys", "--suggest"], 1, &[]).stdout.contains("rows give"));
+}

@@ -66,6 +66,31 @@ fn a_prefix_a_cascade_a_lookup_and_a_set_without_placeholders() {
 }
 
 #[test]
+fn a_sweep_leaves_a_set_that_only_looks_like_the_rules() {
+    let (mysql, cache) = users::servers();
+    cache_under(&cache, "tag:u1@example.com", &["q:one"]);
+    cache.run(("SADD", "tag:popular", &["1", "2", "rust"]));
+    cache.seed(["2"]);
+    ends(&Daemon::new(&mysql, &cache, r#"{"users": {"members": "tag:{email}"}}"#).delay("50ms"), &["sweep"], 0, &[]);
+    cache.gone(["q:one", "tag:u1@example.com"]);
+    cache.kept(["2"]);
+    assert_eq!(cache.ask::<u32>(("SCARD", "tag:popular")), 3);
+}
+
+#[test]
+fn rules_that_share_a_set_lose_none_of_its_keys() {
+    let (mysql, cache) = users::servers();
+    let rules = r#"{"users": [{"members": "tag:{id}", "prefix": "a:"},
+                              {"members": "tag:{n}", "prefix": "b:", "lookup": "SELECT :id + SLEEP(0.3) AS n"}]}"#;
+    let daemon = Daemon::new(&mysql, &cache, rules).delay("50ms").started();
+    cache.run(("SADD", "tag:1", "k"));
+    cache.seed(["a:k", "b:k"]);
+    mysql.sql(TOUCH);
+    daemon.settle();
+    cache.gone(["a:k", "b:k"]);
+}
+
+#[test]
 fn a_key_that_redis_will_not_delete_stays_listed_until_it_does() {
     let (mysql, cache) = users::servers();
     let url = cache.account(&format!("{LEAST_ACL} +srem +zscan +zrem ~tag:* ~fence:*"));

@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use super::Look;
-use super::verdict::{Cause, Source, Verdict, by_columns, by_value, find_row};
+use super::verdict::{Cause, Source, Verdict, by_rows, by_value};
 use crate::cache::{Content, inspect};
 use crate::commands::compare::{self, is_absence};
 use crate::commands::proof::{self, KeysOf};
@@ -179,12 +179,7 @@ impl<'a> Family<'a> {
             return Err(cause);
         }
         sources.iter().for_each(|source| source.row.hash(seen));
-        match find_row(&data, &sources, self.lists_keys()) {
-            Some(members) => by_columns(content, &members, &sources),
-            None if self.lists_keys() => Err("a listed value that is not the set's own row".into()),
-            None if is_absence(content) => by_columns(content, &BTreeMap::new(), &sources),
-            None => Err("not an object or a hash, and the rule has no \"value\"".into()),
-        }
+        by_rows(content, &data, &sources, self.lists_keys())
     }
 }
 

@@ -67,9 +67,25 @@ impl Source<'_> {
         self.key.iter().filter_map(likeness).max().map(|worst| worst != Likeness::Differs)
     }
 
+    fn has_column(&self, member: &str) -> bool {
+        self.all_columns.iter().any(|it| names_column(member, &it.name))
+    }
+
     fn is_like(&self, record: &Record) -> bool {
-        !record.is_other_model_than(&self.table.table)
-            && record.is_mostly(|member| self.all_columns.iter().any(|it| names_column(member, &it.name)))
+        !record.is_other_model_than(&self.table.table) && record.is_mostly(|member| self.has_column(member))
+    }
+
+    /// Whether it has something that the row lacks, and nothing of the row but the key: ids recur in every table.
+    fn is_stranger(&self, record: &Record) -> bool {
+        let agrees = |(name, member): (&String, &Json)| {
+            let cell = self.cell(name).filter(|_| !self.is_in_key(name));
+            cell.is_some_and(|(column, value)| {
+                spelling::member_and_column(member, value, &column.kind) != Likeness::Differs
+            })
+        };
+        self.row.is_some()
+            && record.has_more_than(|member| self.has_column(member))
+            && !record.members.iter().any(agrees)
     }
 
     fn is_soft_deleted(&self) -> bool {
@@ -82,30 +98,49 @@ impl Source<'_> {
     }
 }
 
-/// The members of the object in `data` that stands for the key's row. A set lists all sorts of values, so a listed one
-/// must show that it is the row.
-pub fn find_row(data: &Json, sources: &[Source], is_listed: bool) -> Option<BTreeMap<String, Json>> {
-    let mut records = record::all(data);
+/// A value is stale only if each object in it that may be the key's row is.
+pub fn by_rows(content: &Content, data: &Json, sources: &[Source], is_listed: bool) -> Result<Verdict, Cause> {
+    let records = record::all(data);
+    let rows = possible_rows(&records, sources, is_listed);
+    let rank = |verdict: &Result<Verdict, Cause>| match verdict {
+        Ok(Verdict::Fresh) => 0,
+        Ok(Verdict::Stale(_)) => 2,
+        _ => 1,
+    };
+    match rows.iter().map(|row| by_columns(content, &row.members, sources)).min_by_key(rank) {
+        Some(verdict) => verdict,
+        None if is_listed => Err("a listed value that is not the set's own row".into()),
+        None if is_absence(content) => by_columns(content, &BTreeMap::new(), sources),
+        None => Err("not an object or a hash, and the rule has no \"value\"".into()),
+    }
+}
+
+/// The likeliest first. A set lists all sorts of values, so a listed one must show that it is the row.
+fn possible_rows<'a>(records: &'a [Record], sources: &[Source], is_listed: bool) -> Vec<&'a Record> {
     let any = |test: &dyn Fn(&Source) -> bool| sources.iter().any(test);
-    let tells = |record: &Record| {
-        any(&|it| record.members.keys().any(|name| it.position(name).is_some() && !it.is_in_key(name)))
+    let telling = |record: &Record| {
+        record.members.keys().filter(|name| any(&|it| it.position(name).is_some() && !it.is_in_key(name))).count()
     };
     let is_named = |record: &Record| any(&|it| it.is_named_by(record) == Some(true));
-    let is_proven = |record: &Record| {
-        let may_be = |it: &Source| it.is_like(record) || record.is_top && !is_listed;
-        tells(record) && any(&|it| may_be(it) && it.is_named_by(record) == Some(true))
-    };
     // What a row embeds is another table's.
     let is_embedded = |record: &Record| {
         std::iter::successors(record.parent, |at| records[*at].parent).any(|at| is_named(&records[at]))
     };
-    let may_be = |record: &Record| {
-        let is_wrapped = || !is_embedded(record) && any(&|it| it.is_like(record) && it.is_named_by(record).is_none());
-        !is_listed && tells(record) && (record.is_top || is_wrapped())
+    let is_whole_value = |record: &Record| record.is_top && !is_listed;
+    let may_be = |record: &&Record| {
+        let is_inner_row = |it: &Source| {
+            let is_wrapped = || !is_listed && !is_embedded(record);
+            it.is_like(record) && !it.is_stranger(record) && it.is_named_by(record).unwrap_or_else(is_wrapped)
+        };
+        !record.is_among_others && telling(record) > 0 && (is_whole_value(record) || any(&is_inner_row))
     };
-    let first = |test: &dyn Fn(&Record) -> bool| records.iter().position(|it| !it.is_among_others && test(it));
-    let place = first(&is_proven).or_else(|| first(&may_be)).or_else(|| first(&|it| it.is_top && !is_listed))?;
-    Some(records.swap_remove(place).members)
+    let mut rows: Vec<_> = records.iter().filter(may_be).collect();
+    match rows.first() {
+        None => rows.extend(records.iter().find(|it| is_whole_value(it))),
+        Some(outermost) if is_named(outermost) => rows.truncate(1),
+        Some(_) => rows.sort_by_key(|it| std::cmp::Reverse(telling(it))),
+    }
+    rows
 }
 
 pub fn by_value(content: &Content, truth: Option<&[u8]>) -> Result<Verdict, Cause> {
@@ -126,7 +161,7 @@ pub fn by_value(content: &Content, truth: Option<&[u8]>) -> Result<Verdict, Caus
 pub const GONE: &str = "its row is gone";
 const MAY_BE_MARKER: &str = "it may be a not-found marker";
 
-pub fn by_columns(content: &Content, members: &BTreeMap<String, Json>, sources: &[Source]) -> Result<Verdict, Cause> {
+fn by_columns(content: &Content, members: &BTreeMap<String, Json>, sources: &[Source]) -> Result<Verdict, Cause> {
     let is_telling = |name: &str| sources.iter().any(|it| it.position(name).is_some() && !it.is_in_key(name));
     if sources.iter().all(|source| source.row.is_none()) {
         let filled = members.iter().filter(|(name, member)| {

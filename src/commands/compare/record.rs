@@ -15,6 +15,8 @@ const DEEPEST: usize = 8;
 pub struct Record {
     /// Without those whose names begin with `_`, which are a framework's own.
     pub members: BTreeMap<String, Json>,
+    /// What TypeORM has put before each name.
+    alias: Option<String>,
     /// The place of the record that holds it.
     pub parent: Option<usize>,
     /// It is the whole value.
@@ -44,8 +46,9 @@ pub fn all(data: &Json) -> Vec<Record> {
         match &*json {
             Json::Object(members) if !decode::is_opaque(&json) => {
                 let own = members.iter().filter(|(name, _)| !name.starts_with('_') || *name == CLASS);
-                let members = without_alias(own.map(|(name, member)| (name.clone(), member.clone())).collect());
-                records.push(Record { members, parent, is_top: depth == 0, is_among_others });
+                let (members, alias) =
+                    without_alias(own.map(|(name, member)| (name.clone(), member.clone())).collect());
+                records.push(Record { members, alias, parent, is_top: depth == 0, is_among_others });
                 parent = Some(records.len() - 1);
             }
             Json::Array(items) => is_among_others |= items.len() > 1,
@@ -78,16 +81,17 @@ fn inside(json: Cow<'_, Json>) -> Vec<Cow<'_, Json>> {
 }
 
 /// TypeORM calls the columns `User_id` and `User_name`. Those names stay too, since columns may have them.
-fn without_alias(mut members: BTreeMap<String, Json>) -> BTreeMap<String, Json> {
+fn without_alias(mut members: BTreeMap<String, Json>) -> (BTreeMap<String, Json>, Option<String>) {
     let alias = members
         .keys()
         .find_map(|name| name.strip_suffix("_id").filter(|alias| members.keys().all(|it| it.starts_with(alias))));
-    if let Some(alias) = alias.filter(|_| members.len() > 1).map(|alias| format!("{alias}_")) {
+    let alias = alias.filter(|_| members.len() > 1).map(|alias| format!("{alias}_"));
+    if let Some(alias) = &alias {
         let short =
-            members.iter().filter_map(|(name, member)| Some((name.strip_prefix(&alias)?.to_owned(), member.clone())));
+            members.iter().filter_map(|(name, member)| Some((name.strip_prefix(alias)?.to_owned(), member.clone())));
         members.extend(short.collect::<Vec<_>>());
     }
-    members
+    (members, alias)
 }
 
 impl Record {
@@ -96,6 +100,12 @@ impl Record {
         let names = || self.members.keys().filter(|name| *name != CLASS);
         let (columns, all) = (names().filter(|name| is_column(name)).count(), names().count());
         2 * columns >= all && columns >= all.clamp(1, 2)
+    }
+
+    /// Whether it has a plain value that is no column.
+    pub fn has_more_than(&self, is_column: impl Fn(&str) -> bool) -> bool {
+        let is_own = |name: &str| name != CLASS && self.alias.as_ref().is_none_or(|alias| !name.starts_with(alias));
+        self.members.iter().any(|(name, it)| is_own(name) && !is_column(name) && !it.is_object() && !it.is_array())
     }
 
     /// Whether its class shows it to be a Django model of another table. `db_table` seldom leaves the model's name out.

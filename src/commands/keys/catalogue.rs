@@ -107,9 +107,11 @@ impl Entry {
         last.cloned().into_iter().chain([self.words.concat()]).collect()
     }
 
+    pub fn has_column(&self, member: &str) -> bool {
+        self.table.column_names().any(|column| plain_name(column) == plain_name(member))
+    }
+
     pub fn is_like(&self, record: &Record) -> bool {
-        !record.is_other_model_than(&self.name.table)
-            && record
-                .is_mostly(|member| self.table.column_names().any(|column| plain_name(column) == plain_name(member)))
+        !record.is_other_model_than(&self.name.table) && record.is_mostly(|member| self.has_column(member))
     }
 }

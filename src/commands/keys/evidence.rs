@@ -13,7 +13,7 @@ use crate::commands::row;
 use crate::error::Result;
 use crate::jobs::QueryPool;
 use crate::model::{Value, same_column};
-use crate::mysql::schema::Column;
+use crate::mysql::schema::{Column, ColumnType};
 use crate::rules::TablePattern;
 
 /// Rows that are read for one key.
@@ -25,6 +25,10 @@ const SHORTEST_QUOTE: usize = 5;
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Holds {
     Rows,
+    /// Only numbers of the row, which may be counters that are written to it later.
+    Numbers,
+    /// One column of the row beside something that the row lacks, as a token does that notes its owner.
+    ColumnAndMore,
     /// This column's value, or a list of them.
     Column(String),
     Count,
@@ -75,9 +79,13 @@ pub async fn compare(
             rows => rows?,
         };
     if record.is_some() {
-        let mut records = specimen.records.iter().filter(|record| entry.is_like(record));
-        let agrees = records.any(|record| rows.iter().any(|row| is_row(record, &columns, row)));
-        return Ok(agrees.then_some(Holds::Rows).into_iter().collect());
+        let records = specimen.records.iter().filter(|record| entry.is_like(record));
+        let pairs = records.flat_map(|record| rows.iter().map(move |row| (record, row)));
+        return Ok(pairs
+            .filter_map(|(record, row)| held_of_row(entry, record, &columns, row))
+            .min()
+            .into_iter()
+            .collect());
     }
     // Such as a menu on each page.
     let is_in_all = |quote: &str| {
@@ -125,7 +133,7 @@ fn member<'a>(record: &'a Record, column: &Column) -> Option<&'a Json> {
 }
 
 /// A stale value differs in a column or two, and another table's in most.
-fn is_row(record: &Record, columns: &[&Column], row: &[Value]) -> bool {
+fn held_of_row(entry: &Entry, record: &Record, columns: &[&Column], row: &[Value]) -> Option<Holds> {
     let score = |(column, cell): (&&Column, &Value)| {
         let member = member(record, column)?;
         match spelling::member_and_column(member, cell, &column.kind) {
@@ -134,7 +142,17 @@ fn is_row(record: &Record, columns: &[&Column], row: &[Value]) -> bool {
             _ => None,
         }
     };
-    columns.iter().zip(row).filter_map(score).sum::<i32>() > 0
+    let is_count = |column: &&Column| {
+        matches!(column.kind, ColumnType::Integer { .. })
+            && !column.definition.is_primary
+            && !column.name.to_lowercase().ends_with("id")
+    };
+    match columns.iter().zip(row).filter_map(score).sum::<i32>() {
+        ..=0 => None,
+        _ if columns.iter().all(is_count) => Some(Holds::Numbers),
+        1 if record.has_more_than(|member| entry.has_column(member)) => Some(Holds::ColumnAndMore),
+        _ => Some(Holds::Rows),
+    }
 }
 
 /// For a table that links many to many: the ids of the cached objects that this column points to.

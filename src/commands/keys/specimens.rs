@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value as Json;
 
+use super::words::is_no_cache;
 use crate::cache::{Cache, Content, Lifetime, inspect, sets};
 use crate::commands::compare;
 use crate::commands::compare::record::{self, Record};
@@ -22,6 +23,8 @@ pub struct Specimens {
     pub ttl_share: Option<f64>,
     /// They are sets of other keys' names.
     pub lists_keys: bool,
+    /// Some of those are sessions or the like.
+    pub lists_data: bool,
     pub values: Vec<Specimen>,
 }
 
@@ -46,8 +49,9 @@ impl Specimens {
         for (key, kind) in keys.iter().zip(&types) {
             let (is_empty, data) = if matches!(kind.as_deref(), Some("set" | "zset")) {
                 let (members, _) = sets::first_members(cache, key, MOST_MEMBERS).await?;
-                let lifetimes = inspect::lifetimes(cache, members.iter().take(MOST_MEMBERS).map(Vec::as_slice)).await?;
-                specimens.lists_keys |= lifetimes.iter().any(|it| matches!(it, Lifetime::Limited | Lifetime::Endless));
+                let cached = sets::cached_keys(cache, members.iter().take(MOST_MEMBERS).map(Vec::as_slice)).await?;
+                specimens.lists_keys |= ttl_share.is_some() && !cached.is_empty();
+                specimens.lists_data |= cached.iter().any(|key| is_no_cache(&String::from_utf8_lossy(key)));
                 (false, members.iter().map(|member| String::from_utf8_lossy(member)).collect())
             } else {
                 let Some(content) = inspect::small_content(cache, key, LARGEST_VALUE).await? else { continue };

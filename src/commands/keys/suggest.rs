@@ -13,7 +13,7 @@ use super::catalogue::{Catalogue, Entry};
 use super::evidence::{self, Holds};
 use super::guesses::{Guess, Outline};
 use super::specimens::Specimens;
-use super::words::{is_filler, is_no_cache, with_compounds, words};
+use super::words::{is_filler, is_no_cache, is_often_kept_in_redis, with_compounds, words};
 use crate::cache::Cache;
 use crate::commands::families::{Family, KEPT};
 use crate::commands::output::count;
@@ -97,7 +97,7 @@ impl<'a> Suggester<'a> {
         let is_collection = !matches!(specimens.kind.as_deref(), None | Some("string" | "hash"));
         let may_be_data =
             is_collection && !specimens.lists_keys && (specimens.values.is_empty() || !specimens.mostly_expire());
-        if may_be_data || is_no_cache(&family.to_string()) {
+        if may_be_data || specimens.lists_data || is_no_cache(&family.to_string()) {
             return Ok(Outcome { is_no_cache: true, ..Outcome::default() });
         }
         let mut outcome = self.search(family, specimens).await?;
@@ -151,10 +151,11 @@ impl<'a> Suggester<'a> {
             is_new
         });
         let has_only_text = specimens.filled().all(|it| it.data.is_string() && it.records.is_empty());
+        let may_be_kept_here = !specimens.mostly_expire() && is_often_kept_in_redis(&family.to_string());
         let is_named_alone = findings.first().is_some_and(|it| it.stray_words == 0)
             && (specimens.lists_keys
                 || specimens.filled().next().is_none()
-                || has_only_text && 2 * given.len() >= family.keys.len());
+                || has_only_text && !may_be_kept_here && 2 * given.len() >= family.keys.len());
         if agreeing > 0 && 2 * agreeing >= specimens.filled().count() || is_named_alone {
             for finding in &findings {
                 outcome.suggestions.extend(self.rules(finding, family, specimens).await?);
@@ -219,6 +220,8 @@ impl<'a> Suggester<'a> {
         let has_numbers = specimens.filled().any(|it| it.data.is_number());
         let is_sure = |holds: &Holds, count: usize| match holds {
             Holds::Rows => true,
+            Holds::Numbers => strays.is_empty() || specimens.mostly_expire() && count == compared,
+            Holds::ColumnAndMore => is_table_named && strays.is_empty(),
             Holds::Quote(_) if count > 2 && specimens.are_markup() => true,
             _ if !is_table_named => false,
             Holds::Count => {
@@ -252,11 +255,14 @@ impl<'a> Suggester<'a> {
             "key"
         };
         let held = match holds {
-            Some((Holds::Rows, _)) => "the cached values agree with them".into(),
+            Some((Holds::Rows | Holds::Numbers | Holds::ColumnAndMore, _)) => {
+                "the cached values agree with them".into()
+            }
             Some((Holds::Column(name), _)) => format!("the cached values hold their {name}"),
             Some((Holds::Quote(name), _)) => format!("the cached values have their {name} in them"),
             Some((Holds::Count, _)) => "the cached values count them".into(),
-            None => "the key names the table".to_owned(),
+            None if specimens.mostly_expire() => "the key names the table".into(),
+            None => "the key names the table. They have no TTL: make sure that they are cache".to_owned(),
         };
         let evidence =
             format!("rows give {} of {} tried, and {held}", proof.rows.len(), count(family.keys.len(), "key"));

@@ -67,6 +67,11 @@ pub fn is_no_cache(text: &str) -> bool {
     with_compounds(&words(text)).iter().any(|word| NO_CACHE.contains(&word.as_str()))
 }
 
+/// Applications keep these in Redis alone as often as in a table.
+pub fn is_often_kept_in_redis(text: &str) -> bool {
+    words(text).iter().any(|word| ["cart", "basket", "draft", "token", "counter"].contains(&word.as_str()))
+}
+
 /// A version such as `v2` is one too.
 pub fn is_filler(word: &str) -> bool {
     FILLERS.contains(&word) || word.trim_start_matches('v').bytes().all(|byte| byte.is_ascii_digit())

@@ -64,7 +64,7 @@ pub(super) fn condition<'a>(database: &str, tables: impl ExactSizeIterator<Item 
 pub async fn signatures(mysql: &mut Connection, patterns: &[TablePattern]) -> Result<Signatures> {
     let mut by_database = BTreeMap::<_, Vec<_>>::new();
     for pattern in patterns {
-        by_database.entry(&pattern.0.database).or_default().push(pattern);
+        by_database.entry(pattern.database()).or_default().push(pattern);
     }
     mysql.run("SET sql_mode = ''").await?;
     let mut conditions = Vec::new();

@@ -57,7 +57,7 @@ impl Schema {
     /// Every table that has a rule or is known already.
     pub async fn read_all(&mut self, connection: &mut Connection, rules: &Rules) -> Result<Tables> {
         self.case = connection.server.case;
-        let patterns: BTreeMap<_, _> = rules.iter().map(|rule| (&rule.table.0.database, &rule.table)).collect();
+        let patterns: BTreeMap<_, _> = rules.iter().map(|rule| (rule.table.database(), &rule.table)).collect();
         let mut names = listing::tables_near(connection, &patterns.into_values().collect::<Vec<_>>()).await?;
         names.retain(|name| !rules.on(name, self.case).is_empty());
         names.extend(self.tables.keys().cloned());
