@@ -60,6 +60,7 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2
           # No CPU limit: throttling would turn a burst of writes into stale reads.
+          # The memory is for one cache. Multiply it if redis-url lists several.
           resources:
             requests: {cpu: 100m, memory: 64Mi}
             limits: {memory: 512Mi}
