@@ -15,22 +15,22 @@ macro_rules! variables {
 }
 
 variables! {
-    MYSQL_URL, None, "Required. `mysql://user:password@host:port/database`, with `?ssl-mode=` and `ssl-ca=` as in the `mysql` client";
-    REDIS_URL, None, "Required. `redis://`, `rediss://` or `redis+sentinel://host:port,host:port/master[/db]`, with `?ssl-ca=` for a private CA. Any node of a Cluster will do";
-    RULES, None, "Required. JSON that maps tables to keys, such as `{\"users\": \"user:{id}\"}`; at most 4 MB";
-    SECOND_DELETE_AFTER, Some("1s"), "When to delete each key again: a delay, a list such as `1s,10s`, or `off`";
-    WATCH_FOR, Some("60s"), "How long each changed key is watched, so that an old value which a slow reader writes back is deleted on sight; or `off`";
-    START_FROM, Some("sweep"), "For rules without a checkpoint: `sweep` (start now, and sweep what may be stale), `now`, `FILE:POSITION` or a GTID set";
-    MYSQL_REPLICA_URLS, None, "Comma-separated read replicas that the cache is filled from. The delay also counts from when each has the change";
-    LOSSLESS_FAILOVER, Some("false"), "A promoted MySQL always has every commit that readers saw, so a failover needs no sweep";
-    IGNORE_STATEMENTS_ON, Some("mysql.*,percona.*"), "Tables whose statement-format writes are passed over";
-    NAME, None, "Names the checkpoint; by default the MySQL URL's `host:port/database`. Daemons with the same name, rules and MySQL server stand by for each other";
-    LISTEN, Some("127.0.0.1:9917"), "The HTTP address";
+    MYSQL_URL, None, "Required. The MySQL primary, as `mysql://user:password@host:port/database`. Takes the options `ssl-mode`, `ssl-ca`, `ssl-cert`, `ssl-key` and `socket`, as the `mysql` client does";
+    REDIS_URL, None, "Required. The cache, as `redis://host:port/db`, `rediss://` for TLS, `redis+sentinel://host:port,host:port/master[/db]` or `unix:///path`. For a Cluster, give any node. For several caches, separate their URLs with spaces";
+    RULES, None, "Required. JSON that maps tables to keys, such as `{\"users\": \"user:{id}\"}`; at most 4 MB. If it is given as `UNSTALE_RULES_FILE`, SIGHUP reads it again";
+    SECOND_DELETE_AFTER, Some("1s"), "How long after a commit to delete its keys a second time: one delay, a list such as `1s,10s`, or `off`";
+    WATCH_FOR, Some("60s"), "How long to watch a changed key, and delete it again if a slow reader writes an old value to it; or `off`";
+    START_FROM, Some("sweep"), "Where to start for a rule that has no checkpoint: `sweep` (at the end of the binlog, and delete the rule's cached keys), `now` (there too, but keep the keys), `FILE:POSITION` or a GTID set";
+    MYSQL_REPLICA_URLS, None, "The MySQL replicas that the application fills the cache from, separated by commas. Keys are also deleted one delay after each replica has applied the change";
+    LOSSLESS_FAILOVER, Some("false"), "Set to `true` if a promoted MySQL always has every commit that readers saw. A failover then sweeps nothing";
+    IGNORE_STATEMENTS_ON, Some("mysql.*,percona.*"), "Tables whose writes are ignored when the binlog has them as statements instead of rows, separated by commas";
+    NAME, None, "The name of the checkpoint in Redis; by default the MySQL URL's `host:port/database`. Among daemons with the same name, rules and MySQL server, one is active and the others are standbys";
+    LISTEN, Some("127.0.0.1:9917"), "The address for HTTP: metrics, health checks, status and `/sync`";
     SWEEP_RATE, Some("20000"), "The most keys that sweeps delete per second";
     MAX_THREADS_RUNNING, Some("25"), "While MySQL's `Threads_running` is above this, sweeps slow to a twentieth of their rate";
-    INDEX_MEMORY, Some("256MB"), "The most memory for the index of keys that fit `match` rules, such as `256MB` or `1GB`; or `off`. Without the index, each change under such a rule needs a SCAN";
-    PROTECT, None, "Comma-separated globs of keys never to delete";
-    DRY_RUN, Some("false"), "Print on stdout the keys that it would delete, and write nothing to Redis";
-    LOG, Some("info"), "A log level, or a `tracing` filter";
-    LOG_FORMAT, Some("text"), "`text` or `json`";
+    INDEX_MEMORY, Some("256MB"), "The most memory for the daemon's index of the keys that fit `match` rules, such as `1GB`; or `off`. Without the index, each change under such a rule needs a SCAN";
+    PROTECT, None, "Keys that must never be deleted, as globs separated by commas, such as `session:*,user:online`";
+    DRY_RUN, Some("false"), "Set to `true` to print the keys that would be deleted, and write nothing to Redis";
+    LOG, Some("info"), "The log level: `error`, `warn`, `info`, `debug` or `trace`; or a filter in the syntax of `RUST_LOG`";
+    LOG_FORMAT, Some("text"), "The log's format: `text` or `json`";
 }
