@@ -3,6 +3,8 @@
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 pub const MOST_PROBLEMS_SHOWN: usize = 20;
+pub const SILENT_REPLICA: &str = "this server applies another server's changes without logging them. Turn \
+    log_slave_updates on (log_replica_updates from MySQL 8.0.26), or point UNSTALE_MYSQL_URL at the only primary";
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
@@ -45,6 +47,10 @@ impl Error {
     pub fn is_outage(&self) -> bool {
         // Too many connections; shutting down; the connection was ended.
         matches!(self, Self::MySql { code: None | Some(1040 | 1053 | 1927), .. })
+    }
+
+    pub fn is_silent_replica(&self) -> bool {
+        matches!(self, Self::MySql { message, .. } if message == SILENT_REPLICA)
     }
 
     pub fn mysql_code(&self) -> Option<u16> {

@@ -44,6 +44,14 @@ impl Backoff {
         self.pauses.next().unwrap_or_default()
     }
 
+    /// Resets it, and logs the recovery if it has logged a failure.
+    pub fn recovered(&mut self, subject: &str) {
+        if self.logged.is_some() {
+            tracing::info!("{subject} answers again");
+        }
+        self.reset();
+    }
+
     pub fn reset(&mut self) {
         *self = Self::default();
     }

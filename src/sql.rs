@@ -48,6 +48,19 @@ impl Dialect {
     const NO_ZERO_DATES: u64 = 0b11 << 23;
     const PAD_CHAR_TO_FULL_LENGTH: u64 = 1 << 31;
 
+    /// From the names that `sql_mode` lists.
+    pub fn of_modes(modes: &str) -> Self {
+        let bit = |mode: &str| match mode.trim().to_uppercase().as_str() {
+            "ANSI_QUOTES" | "ANSI" => Self::ANSI_QUOTES,
+            "NO_BACKSLASH_ESCAPES" => Self::NO_BACKSLASH_ESCAPES,
+            "STRICT_TRANS_TABLES" | "STRICT_ALL_TABLES" | "TRADITIONAL" => Self::STRICT,
+            "NO_ZERO_IN_DATE" | "NO_ZERO_DATE" => Self::NO_ZERO_DATES,
+            "PAD_CHAR_TO_FULL_LENGTH" => Self::PAD_CHAR_TO_FULL_LENGTH,
+            _ => 0,
+        };
+        Self { sql_mode: modes.split(',').map(bit).fold(0, |all, bit| all | bit), ..Self::default() }
+    }
+
     /// Whether a value that does not fit is an error, and not changed to fit.
     pub fn is_strict(self) -> bool {
         self.sql_mode & Self::STRICT != 0

@@ -10,7 +10,7 @@ use crate::rules::Rule;
 
 pub(super) fn refusal(command: &str, code: &str) -> String {
     format!(
-        "Redis refuses {command} ({code}). Allow it with ACL SETUSER <user> ~unstale:* +{}, or connect past the proxy",
+        "Redis refuses {command} ({code}). Allow it with ACL SETUSER <user> ~unstale:* +{}, or connect to Redis directly if this is a proxy",
         command.to_lowercase()
     )
 }
@@ -66,7 +66,9 @@ pub async fn watch_warning(cache: &Cache) -> Result<Option<String>> {
         + &if tracks { String::new() } else { format!("+client|tracking +subscribe &{}", tracking::CHANNEL) };
     let harm = match (reads.is_empty(), tracks) {
         (true, true) => return Ok(None),
-        (true, false) => "Redis refuses tracking, so changed keys are polled, and a late write is served for longer",
+        (true, false) => {
+            "Redis refuses CLIENT TRACKING, so changed keys are polled, and a late write is served for longer"
+        }
         (false, _) => "Redis refuses to read changed keys, so they are not watched for late writes",
     };
     Ok(Some(format!("{harm}. Run: ACL SETUSER <user> {}", grants.trim_end())))
@@ -76,7 +78,7 @@ pub async fn watch_warning(cache: &Cache) -> Result<Option<String>> {
 pub async fn index_warning(cache: &Cache) -> Option<String> {
     (!tracking::is_available(cache).await).then(|| {
         format!(
-            "Redis refuses tracking, so each change under a \"match\" rule needs a SCAN. \
+            "Redis refuses CLIENT TRACKING, so each change under a \"match\" rule needs a SCAN. \
              Run: ACL SETUSER <user> +client|tracking +subscribe &{}",
             tracking::CHANNEL
         )

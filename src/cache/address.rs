@@ -1,27 +1,31 @@
 //! A Redis URL.
 
-use std::cell::RefCell;
 use std::net::SocketAddr;
-use std::rc::Rc;
-use std::sync::Arc;
 
 use redis::aio::MultiplexedConnection;
 use redis::io::AsyncDNSResolver;
 use redis::io::tcp::TcpSettings;
 use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, IntoConnectionInfo, ProtocolVersion, PushInfo, RedisConnectionInfo,
-    RedisError, RedisFuture, RedisResult, TlsCertificates,
+    AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, IntoConnectionInfo, ProtocolVersion, PushInfo,
+    RedisConnectionInfo, RedisError, RedisFuture, RedisResult, TlsCertificates,
 };
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::slots::Member;
 use crate::error::{Error, Result, certificate_remedy};
 use crate::retry::TIMEOUT;
-use crate::urls::{self, decode};
+use crate::urls::{self, TlsFiles, decode};
 
 const FORM: &str = "redis://user:password@host:6379/0, or redis+sentinel://host:26379,host:26379/master";
 
+const SCHEMES: [&str; 5] = ["redis", "rediss", "redis+sentinel", "rediss+sentinel", "unix"];
+const UNIX: &str = "unix://";
+
+/// A Unix socket has its path, and the port 0.
 pub type Host = (String, u16);
+
+pub fn place((host, port): &Host) -> String {
+    if *port == 0 { host.clone() } else { format!("{host}:{port}") }
+}
 
 #[derive(Clone)]
 pub struct Address {
@@ -31,8 +35,10 @@ pub struct Address {
     pub master: Option<String>,
     pub login: Login,
     pub sentinel_login: Login,
+    /// Its one host is the path of a Unix socket.
+    is_socket: bool,
     tls: bool,
-    authority: Option<Vec<u8>>,
+    files: TlsFiles,
 }
 
 #[derive(Clone, Default)]
@@ -42,9 +48,24 @@ pub struct Login {
     pub database: i64,
 }
 
+impl Login {
+    fn of(url: &url::Url, database: Option<&str>) -> Result<Self, String> {
+        Ok(Self {
+            user: Some(decode(url.username())).filter(|user| !user.is_empty()),
+            password: url.password().map(decode),
+            database: database
+                .map_or(Ok(0), str::parse)
+                .map_err(|_| format!("a Redis database is a number, such as 0. Write the URL as {FORM}"))?,
+        })
+    }
+}
+
 impl Address {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let parse = |text: &str| urls::parse(text, &["redis", "rediss", "redis+sentinel", "rediss+sentinel"], FORM);
+        let parse = |text: &str| urls::parse(text, &SCHEMES, FORM);
+        if text.get(..UNIX.len()).is_some_and(|scheme| scheme.eq_ignore_ascii_case(UNIX)) {
+            return Self::of_socket(&text[UNIX.len()..]);
+        }
         // A URL has room for one host, so a list is read as one URL for each.
         let after_scheme = text.find("://").map_or(0, |at| at + 3);
         let end = text[after_scheme..].find(['/', '?']).map_or(text.len(), |length| after_scheme + length);
@@ -55,40 +76,72 @@ impl Address {
         let mut path = url.path().split('/').filter(|part| !part.is_empty());
         let master =
             is_sentinel.then(|| path.next().map(decode).ok_or(format!("the URL names no master. Write it as {FORM}")));
+        let options = urls::options(url, &["ssl-ca", "ssl-cert", "ssl-key", "sentinel-username", "sentinel-password"])?;
+        let option = |wanted| options.iter().rfind(|(name, _)| *name == wanted).map(|(_, value)| value.clone());
         let mut address = Self {
             hosts: all
                 .iter()
                 .map(|url| (urls::host(url), url.port().unwrap_or(if is_sentinel { 26379 } else { 6379 })))
                 .collect(),
             master: master.transpose()?,
-            login: Login {
-                user: Some(decode(url.username())).filter(|user| !user.is_empty()),
-                password: url.password().map(decode),
-                database: path
-                    .next()
-                    .map_or(Ok(0), str::parse)
-                    .map_err(|_| format!("the database is no number. Write the URL as {FORM}"))?,
+            login: Login::of(url, path.next())?,
+            sentinel_login: Login {
+                user: option("sentinel-username"),
+                password: option("sentinel-password"),
+                database: 0,
             },
-            sentinel_login: Login::default(),
+            is_socket: false,
             tls: url.scheme().starts_with("rediss"),
-            authority: None,
+            files: TlsFiles::read(&options)?,
         };
-        for (name, value) in urls::options(url, &["ssl-ca", "sentinel-username", "sentinel-password"])? {
-            match name {
-                "sentinel-username" => address.sentinel_login.user = Some(value),
-                "sentinel-password" => address.sentinel_login.password = Some(value),
-                _ if !address.tls => return Err("ssl-ca needs TLS. Begin the URL with rediss".into()),
-                _ => {
-                    let read = std::fs::read(&value)
-                        .map_err(|error| format!("cannot read ssl-ca {value}: {error}. Name a PEM file"));
-                    address.authority = Some(read?);
-                }
-            }
+        if !address.tls && !address.files.is_empty() {
+            return Err("ssl-ca and ssl-cert need TLS. Begin the URL with rediss".into());
         }
         if address.sentinel_login.user.is_some() && address.sentinel_login.password.is_none() {
             address.sentinel_login.password.clone_from(&address.login.password);
         }
         Ok(address)
+    }
+
+    /// From what follows `unix://`.
+    fn of_socket(text: &str) -> Result<Self, String> {
+        const FORM: &str = "unix:///path/to/redis.sock, or unix://user:password@/path/to/redis.sock?db=0";
+        let (login, path) = text.split_at(text.find('/').unwrap_or(0));
+        if !path.starts_with('/') || !login.is_empty() && !login.ends_with('@') {
+            return Err(format!("the socket's path must begin with a slash. Write the URL as {FORM}"));
+        }
+        // A URL with a login needs a host.
+        let url = urls::parse(&format!("{UNIX}{login}localhost{path}"), &["unix"], FORM)?;
+        let database = urls::options(&url, &["db"])?.pop();
+        Ok(Self {
+            hosts: vec![(decode(url.path()), 0)],
+            master: None,
+            login: Login::of(&url, database.as_ref().map(|(_, number)| number.as_str()))?,
+            sentinel_login: Login::default(),
+            is_socket: true,
+            tls: false,
+            files: TlsFiles::default(),
+        })
+    }
+
+    /// The URLs in a setting that may list several. A comma or a space alone may be part of one.
+    pub fn each_in(text: &str) -> Vec<&str> {
+        let is_gap = |it: char| it.is_whitespace() || it == ',';
+        let begins_url = |at: &usize| {
+            text[*at..]
+                .split_once("://")
+                .is_some_and(|(scheme, _)| SCHEMES.iter().any(|it| it.eq_ignore_ascii_case(scheme)))
+        };
+        let starts = text.match_indices(is_gap).map(|(at, gap)| at + gap.len()).filter(begins_url);
+        let cuts: Vec<_> = [0].into_iter().chain(starts).chain([text.len()]).collect();
+        cuts.windows(2).map(|pair| text[pair[0]..pair[1]].trim_matches(is_gap)).filter(|url| !url.is_empty()).collect()
+    }
+
+    /// What logs, metrics and `--cache` call it.
+    pub fn name(&self) -> String {
+        let hosts: Vec<_> = self.hosts.iter().map(place).collect();
+        let master = self.master.as_ref().map(|name| format!("/{name}")).unwrap_or_default();
+        format!("{}{master}/{}", hosts.join(","), self.login.database)
     }
 
     /// Under TLS, the server's certificate must list `certified`. With `pushes`, it speaks RESP3.
@@ -101,6 +154,7 @@ impl Address {
     ) -> RedisResult<MultiplexedConnection> {
         let place = match self.tls {
             true => ConnectionAddr::TcpTls { host: certified.into(), port: *port, insecure: false, tls_params: None },
+            false if self.is_socket => ConnectionAddr::Unix(host.into()),
             false => ConnectionAddr::Tcp(host.clone(), *port),
         };
         let mut settings = RedisConnectionInfo::default().set_db(login.database).set_skip_set_lib_name();
@@ -113,9 +167,11 @@ impl Address {
             .into_connection_info()?
             .set_redis_settings(settings)
             .set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        let client = match self.authority.clone() {
-            Some(pem) => Client::build_with_tls(info, TlsCertificates { client_tls: None, root_cert: Some(pem) })?,
-            None => Client::open(info)?,
+        let TlsFiles { authority: root_cert, client } = self.files.clone();
+        let client_tls = client.map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
+        let client = match self.files.is_empty() {
+            true => Client::open(info)?,
+            false => Client::build_with_tls(info, TlsCertificates { client_tls, root_cert })?,
         };
         let mut config = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(TIMEOUT))
@@ -146,7 +202,7 @@ pub fn dial_failure(error: RedisError) -> Error {
     let text = error.to_string();
     // The crate reports any error that AUTH or SELECT gets as a failure of those.
     if let Some(state) = ["max number of clients", "LOADING", "BUSY"].iter().find(|state| text.contains(**state)) {
-        return Error::Redis(format!("it turns the connection away: {state}"));
+        return Error::Redis(format!("the server refuses the connection: {state}"));
     }
     let problem = if error.kind() == redis::ErrorKind::AuthenticationFailed
         || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"))
@@ -156,58 +212,22 @@ pub fn dial_failure(error: RedisError) -> Error {
     } else if text.contains("invalid peer certificate") || error.kind() == redis::ErrorKind::InvalidClientConfig {
         format!("Redis's TLS certificate is refused: {text}. {}", certificate_remedy(&text))
     } else if text.contains("CertificateRequired") {
-        "Redis asks for a client certificate, which is not supported. Set tls-auth-clients to no or optional".into()
+        "Redis asks for a client certificate. Add ssl-cert=FILE&ssl-key=FILE to the URL".into()
+    } else if ["UnknownCA", "BadCertificate", "UnsupportedCertificate", "CertificateExpired"]
+        .iter()
+        .any(|it| text.contains(it))
+    {
+        format!(
+            "Redis refuses the client certificate ({text}). Give an ssl-cert for clients that its tls-ca-cert-file signed"
+        )
     } else if text.contains("Parse error") {
-        "what answers at the address is no Redis. Check the port".into()
+        "the server at this address is not Redis. Check the port".into()
     } else if text.contains("switch database") {
         format!("{text}. Use a database that exists, and allow SELECT in the ACL")
     } else {
         return Error::Redis(text);
     };
     Error::Settings(format!("UNSTALE_REDIS_URL: {problem}"))
-}
-
-/// A Redis whose URL is read again for each connection.
-#[derive(Clone)]
-pub struct Endpoint {
-    read: Arc<dyn Fn() -> Result<Address> + Send + Sync>,
-    /// A Cluster's nodes as last seen, for when the one in the URL is gone.
-    pub(super) members: Rc<RefCell<Members>>,
-}
-
-#[derive(Clone, Default)]
-pub struct Members {
-    /// The URL's hosts at the time.
-    pub found_through: Vec<Host>,
-    pub members: Vec<Member>,
-}
-
-impl Endpoint {
-    pub fn new(read: impl Fn() -> Result<Address> + Send + Sync + 'static) -> Result<Self> {
-        read()?;
-        Ok(Self { read: Arc::new(read), members: Rc::default() })
-    }
-
-    /// Stands for a URL that could not be read: each use fails with `error`.
-    pub fn unusable(error: crate::error::Error) -> Self {
-        Self { read: Arc::new(move || Err(error.clone())), members: Rc::default() }
-    }
-
-    /// The number of its database.
-    pub fn database(&self) -> Result<i64> {
-        Ok(self.address()?.login.database)
-    }
-
-    /// The same server, with another database selected.
-    pub fn in_database(&self, database: i64) -> Self {
-        let read = self.read.clone();
-        let with_database = move || read().map(|it| Address { login: Login { database, ..it.login.clone() }, ..it });
-        Self { read: Arc::new(with_database), members: Rc::default() }
-    }
-
-    pub(super) fn address(&self) -> Result<Address> {
-        (self.read)()
-    }
 }
 
 #[cfg(test)]
@@ -220,6 +240,14 @@ mod tests {
         assert_eq!(address.hosts, [("a".into(), 1), ("b".into(), 26379), ("::1".into(), 3)]);
         assert_eq!((address.master.as_deref(), address.login.database), (Some("main"), 2));
         assert_eq!((address.login.user.as_deref(), address.login.password.as_deref()), (Some("me"), Some("p@,s")));
+    }
+
+    #[test]
+    fn a_setting_lists_urls_and_a_url_lists_hosts() {
+        let text = "redis://:a b@a, b/1\r\n unix://me:p%2F@/run/r.sock?db=2,REDISS://c redis+sentinel://d/main ";
+        let names: Vec<_> = Address::each_in(text).into_iter().map(|url| Address::parse(url).unwrap().name()).collect();
+        assert_eq!(names, ["a:6379,b:6379/1", "/run/r.sock/2", "c:6379/0", "d:26379/main/0"]);
+        assert!(Address::parse("unix://run/r.sock").err().unwrap().contains("slash"));
     }
 
     #[test]

@@ -211,7 +211,7 @@ impl Cache {
 
     /// No values if the node is a shard that is down.
     async fn exchange(&self, node: usize, commands: impl Iterator<Item = &Cmd>) -> Result<Vec<Value>> {
-        let Node { connection, host: (host, port), .. } = &self.nodes[node];
+        let Node { connection, host, .. } = &self.nodes[node];
         let mut pipeline = redis::pipe();
         for command in commands {
             pipeline.add_command(command.clone());
@@ -227,9 +227,9 @@ impl Cache {
         let failure = match connection.req_packed_commands(&pipeline, 0, pipeline.len()).await {
             Ok(values) => match values.iter().find_map(outage) {
                 None => return Ok(values),
-                Some(code) => format!("{host}:{port} answers {code}"),
+                Some(code) => format!("{} answers {code}", address::place(host)),
             },
-            Err(error) => format!("{host}:{port}: {error}"),
+            Err(error) => format!("{}: {error}", address::place(host)),
         };
         self.nodes[node].failure.get_or_init(|| Error::Redis(failure.clone()));
         if self.nodes.iter().all(Node::is_down) {
@@ -267,6 +267,6 @@ impl Cache {
                 .await?
                 .pop();
         }
-        Err(Error::Redis("the Cluster's nodes do not agree on who holds a slot".into()))
+        Err(Error::Redis("the Cluster's nodes disagree about which node owns a slot".into()))
     }
 }

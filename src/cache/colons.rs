@@ -38,7 +38,7 @@ impl ColonSet {
                 continue;
             }
             if *count == 0 {
-                tracing::warn!(rule = %rules[id], "a value holds a colon. Such keys are remembered one by one; |any would spare that");
+                tracing::warn!(rule = %rules[id], "a column value in a key contains a colon, so each such key is recorded in Redis for sweeps to find. To avoid that, write {{column|any}}, if no other keys share the rule's prefix");
             } else if *count == MOST_PER_RULE {
                 hash = colon_hash(&rules[id].fingerprint, crate::rules::ANY_VALUE);
             }

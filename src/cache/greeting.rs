@@ -7,7 +7,7 @@ use futures_util::future::select_ok;
 use redis::aio::MultiplexedConnection;
 use redis::cmd;
 
-use super::address::{Address, Host, dial_failure};
+use super::address::{Address, Host, dial_failure, place};
 use super::slots::Member;
 use crate::error::{Error, Result};
 
@@ -63,19 +63,46 @@ async fn greet_member_at(address: &Address, member: &Member, host: &Host) -> Res
     if greeting.members.iter().any(|found| found.is_myself && found.id == member.id) {
         Ok(greeting)
     } else {
-        Err(Error::Redis(format!("another server than the Cluster's member answers at {}:{}", host.0, host.1)))
+        Err(Error::Redis(format!(
+            "the server at {}:{} is not the Cluster node that was expected there",
+            host.0, host.1
+        )))
     }
 }
 
 async fn greet_as(address: &Address, host: &Host, certified: &str) -> Result<Greeting> {
-    let mut connection = address.dial(host, certified, &address.login, None).await.map_err(dial_failure)?;
+    let failure = |error| match dial_failure(error) {
+        Error::Redis(problem) => Error::Redis(format!("{}: {problem}", place(host))),
+        error => error,
+    };
+    let mut connection = address.dial(host, certified, &address.login, None).await.map_err(failure)?;
     let members = match cmd("CLUSTER").arg("NODES").query_async::<String>(&mut connection).await {
         Ok(text) => Member::list(&text, host),
         Err(error) if matches!(error.code(), Some("ERR" | "NOPERM")) => Vec::new(),
-        Err(error) => return Err(dial_failure(error)),
+        Err(error) if error.is_connection_dropped() && is_choosy_proxy(address, host, certified).await => {
+            return Err(Error::Settings(format!(
+                "UNSTALE_REDIS_URL: {} answers PING, but closes the connection on other commands, as twemproxy does. \
+                 Such a proxy cannot SCAN. List the Redis servers behind it instead, separated by spaces",
+                place(host)
+            )));
+        }
+        Err(error) => return Err(failure(error)),
     };
     if !members.is_empty() && members.iter().all(|member| member.slots.is_empty()) {
-        return Err(Error::Redis(format!("{}:{} knows of no node with slots", host.0, host.1)));
+        return Err(Error::Redis(format!("{}:{} reports that no Cluster node has slots assigned", host.0, host.1)));
     }
     Ok(Greeting { host: host.clone(), certified: certified.into(), connection, members })
+}
+
+/// Whether it does so every time. A Redis that restarts drops a connection too.
+async fn is_choosy_proxy(address: &Address, host: &Host, certified: &str) -> bool {
+    for _ in 0..3 {
+        let Ok(mut connection) = address.dial(host, certified, &address.login, None).await else { return false };
+        let answers = cmd("PING").exec_async(&mut connection).await.is_ok();
+        let scan = cmd("SCAN").arg(0).arg("COUNT").arg(1).exec_async(&mut connection).await;
+        if !answers || !scan.is_err_and(|error| error.is_connection_dropped()) {
+            return false;
+        }
+    }
+    true
 }

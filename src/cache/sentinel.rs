@@ -46,7 +46,7 @@ async fn ask(address: &Address, host: &Host, name: &str) -> Result<Master> {
     };
     let (fields, host) = answer.map_err(|error| match error.code() {
         Some("ERR" | "NOPERM") if !error.to_string().contains("max number") => Error::Settings(format!(
-            "UNSTALE_REDIS_URL: Sentinel tells of no master \"{name}\". List sentinels, use a name from \
+            "UNSTALE_REDIS_URL: Sentinel knows no master named \"{name}\". List sentinels, use a name from \
              SENTINEL MASTERS, and allow +sentinel|master +sentinel|get-master-addr-by-name"
         )),
         _ => match dial_failure(error) {

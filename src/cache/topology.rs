@@ -11,8 +11,9 @@ use futures_util::FutureExt;
 use futures_util::future::{join_all, select_ok};
 use redis::cmd;
 
-use super::address::{Address, Host, Members};
+use super::address::{Address, Host};
 use super::client::{Node, Shards};
+use super::endpoint::Members;
 use super::greeting::{Greeting, greet, greet_member};
 use super::sentinel::find_master;
 use super::slots::{Member, SLOTS};
@@ -36,8 +37,11 @@ pub async fn connect(endpoint: &Endpoint, to_write: bool) -> Result<Cache> {
     let seeds = listed.iter().map(|host| greet(&address, host).boxed_local());
     let remembered = known.members.iter().map(|member| greet_member(&address, member).boxed_local());
     let (first, _) = select_ok(seeds.chain(remembered)).await?;
-    if known.members.is_empty() {
-        demand_one_cache(&address, &listed, &first).await?;
+    if known.members.is_empty() && are_apart(&address, &listed, &first).await {
+        return Err(Error::Settings(
+            "UNSTALE_REDIS_URL lists hosts that are no longer one Cluster. Restart, and each is a cache of its own"
+                .into(),
+        ));
     }
     let mut cache =
         Cache { endpoint: endpoint.clone(), nodes: Vec::new(), shards: None, epoch: master.map_or(0, |it| it.epoch) };
@@ -87,7 +91,7 @@ pub async fn review(cache: &Cache) -> Result<Topology> {
         && master.epoch >= cache.epoch
         && master.host != cache.nodes[0].host
     {
-        return Ok(Topology::Changed("Sentinel names another master"));
+        return Ok(Topology::Changed("Sentinel reports a new master"));
     }
     let topology = review_slots(cache).await?;
     if !cache.is_whole()
@@ -111,7 +115,7 @@ pub async fn review_slots(cache: &Cache) -> Result<Topology> {
         for member in Member::list(&text, &cache.nodes[index].host) {
             let known = cache.nodes.iter().any(|node| node.member.as_ref().is_some_and(|it| it.id == member.id));
             if known && !member.is_primary && member.is_myself || !known && !member.slots.is_empty() {
-                return Ok(Topology::Changed("the Cluster has other primaries now"));
+                return Ok(Topology::Changed("the Cluster's primaries have changed"));
             }
             // Only a node's word about itself is never out of date.
             if member.is_myself {
@@ -127,20 +131,24 @@ fn working_hosts(cache: &Cache) -> BTreeSet<&Host> {
     cache.nodes.iter().filter(|node| !node.is_down()).map(|node| &node.host).collect()
 }
 
-/// Fails unless all of the URL's hosts that answer are one Cluster. Otherwise only one of them would get the deletes.
-async fn demand_one_cache(address: &Address, listed: &[Host], first: &Greeting) -> Result<()> {
+/// The caches behind one URL: itself, unless it lists hosts that prove not to be one Cluster.
+pub async fn caches(endpoint: &Endpoint) -> Vec<Endpoint> {
+    let split = async {
+        let address = endpoint.address().ok().filter(|it| it.hosts.len() > 1 && it.master.is_none())?;
+        let (first, _) = select_ok(address.hosts.iter().map(|host| greet(&address, host).boxed_local())).await.ok()?;
+        let each = BTreeSet::from_iter(&address.hosts).into_iter().map(|host| endpoint.at(host.clone()).ok());
+        are_apart(&address, &address.hosts, &first).await.then(|| each.collect::<Option<Vec<_>>>())?
+    };
+    split.await.unwrap_or_else(|| vec![endpoint.clone()])
+}
+
+/// Whether the URL's hosts are not all one Cluster.
+async fn are_apart(address: &Address, listed: &[Host], first: &Greeting) -> bool {
     let is_apart = async |host: &Host| {
         first.members.is_empty()
             || matches!(tokio::time::timeout(SEED_TIMEOUT, greet(address, host)).await,
                 Ok(Ok(other)) if !other.shares_a_cluster_with(first))
     };
     let others = listed.iter().filter(|host| **host != first.host);
-    if join_all(others.map(is_apart)).await.contains(&true) {
-        return Err(Error::Settings(
-            "UNSTALE_REDIS_URL lists several hosts that are not one Cluster, and only one would get the deletes. \
-             Run a daemon for each Redis; of a primary and its replicas, name the primary or use redis+sentinel://"
-                .into(),
-        ));
-    }
-    Ok(())
+    join_all(others.map(is_apart)).await.contains(&true)
 }

@@ -101,7 +101,7 @@ fn deliver(PushInfo { kind, data }: PushInfo, written: impl Fn(Vec<Vec<u8>>)) ->
 }
 
 fn closed() -> Error {
-    Error::Redis("the connection for tracking closed".into())
+    Error::Redis("the CLIENT TRACKING connection closed".into())
 }
 
 /// Whether the first node that is up lets us track.
@@ -136,9 +136,9 @@ async fn subscribe(
 
 fn failure(error: RedisError) -> Error {
     if error.is_io_error() {
-        Error::Redis(format!("tracking failed: {error}"))
+        Error::Redis(format!("CLIENT TRACKING failed: {error}"))
     } else {
-        Error::Settings(format!("Redis refuses tracking ({})", error.code().unwrap_or("no RESP3")))
+        Error::Settings(format!("Redis refuses CLIENT TRACKING ({})", error.code().unwrap_or("no RESP3")))
     }
 }
 

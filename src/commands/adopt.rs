@@ -36,9 +36,9 @@ pub async fn run(settings: Settings) -> Result<()> {
     }
     let point = record.position.point.clone();
     if checkpoint.write(cache, record, &shapes, &tables).await? != Saved::Everywhere {
-        return Err(Error::Redis("it does not take the checkpoint. `unstale check` shows how to mend that".into()));
+        return Err(Error::Redis("the checkpoint could not be written. `unstale check` shows how to fix that".into()));
     }
-    say!("Adopted the keys of {adopted} at {point}. The daemon goes on from there.");
+    say!("Adopted the keys of {adopted} at {point}. The daemon will start from there.");
     Ok(())
 }
 

@@ -24,16 +24,20 @@ const MOST_SHOWN: usize = 50;
 const SCAN: Limits =
     Limits { kept: MOST_SHOWN, looked_at: 5_000_000, time: Duration::from_secs(30), aim: Aim::Examples };
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Options {
     /// table or database.table
-    table: String,
+    #[arg(required_unless_present = "sql")]
+    table: Option<String>,
     /// Values as SELECT prints them; NULL for none, and 0x… for binary columns
     #[arg(value_name = "COLUMN=VALUE")]
     values: Vec<String>,
-    /// Print the keys as JSON
+    /// Show what these statements would sweep, and exit with 1 if any would. Runs nothing. Use - to read stdin
+    #[arg(long, value_name = "STATEMENTS", conflicts_with = "table", allow_hyphen_values = true)]
+    pub sql: Option<String>,
+    /// Print the result as JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -59,9 +63,10 @@ struct Key {
     reaches: Vec<String>,
 }
 
-pub async fn run(settings: Settings, Options { table, values, json }: Options) -> Result<()> {
+pub async fn run(settings: Settings, Options { table, values, json, .. }: Options) -> Result<()> {
+    let table = table.unwrap_or_default();
     if table.contains('*') {
-        return Err(Error::Settings(format!("a row is in one table. Name one that {table} stands for")));
+        return Err(Error::Settings(format!("a row is in one table. Name one of the tables that match {table}")));
     }
     let (mysql, cache) = tokio::join!(Connection::open(&settings.mysql), topology::connect(&settings.redis, false));
     let (mysql, cache) = (mysql?, cache.inspect_err(|error| note!("Cannot tell which keys are cached. {error}")).ok());
@@ -165,14 +170,14 @@ impl Explanation {
 
 /// A column's name, or a JSON member's, with its value.
 fn assignment(text: &str, name: &TableName, table: &Table) -> Result<(String, Value), String> {
-    let (given, value) = text.split_once('=').ok_or(format!("\"{text}\" gives no value. Write column=value"))?;
+    let (given, value) = text.split_once('=').ok_or(format!("\"{text}\" has no value. Write column=value"))?;
     let unknown = || format!("{name} has no column {given}{}", did_you_mean(given, table.column_names()));
     let (column, _) = table.source(given).ok_or_else(unknown)?;
     Ok((given.into(), spell(value, column)?))
 }
 
 fn spell(text: &str, column: &Column) -> Result<Value, String> {
-    let fault = |form: &str| format!("\"{text}\" is no value of {}. Write {form}", column.name);
+    let fault = |form: &str| format!("\"{text}\" is not a valid value for {}. Write {form}", column.name);
     match (&column.kind, column.kind.shape()) {
         _ if text == "NULL" => Ok(Value::NULL),
         (_, Some(Shape::Integer)) => {
@@ -236,7 +241,7 @@ async fn look(
         match bloom::admits(cache, &target.key, detail.unwrap_or_default()).await? {
             Answer::Admitted => "admitted".into(),
             Answer::Denied => "denied".into(),
-            Answer::FailsOpen => "admitted, like any item: no daemon keeps the filter now".into(),
+            Answer::FailsOpen => "admitted, like any item: no daemon is updating the Bloom filter".into(),
         }
     } else {
         state(inspect::content(cache, &target.key, detail).await?)

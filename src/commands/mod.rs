@@ -5,12 +5,14 @@ mod output;
 
 mod adopt;
 mod audit;
+mod caches;
 mod census;
 mod check;
 mod compare;
 mod explain;
 mod families;
 mod keys;
+mod migration;
 mod proof;
 mod row;
 mod run;
@@ -19,12 +21,15 @@ mod servers;
 mod status;
 mod sweep;
 mod warm;
+mod why;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use clap::builder::PossibleValuesParser;
 use clap::{CommandFactory, Parser, Subcommand};
+
+use caches::on_each;
 
 use crate::cache::scripts;
 use crate::config::{Environment, Settings, variables};
@@ -40,29 +45,34 @@ struct Arguments {
     /// Print the keys that would be deleted, and write nothing to Redis
     #[arg(long, global = true)]
     dry_run: bool,
+    /// Where UNSTALE_REDIS_URL lists several caches, use only this one
+    #[arg(long, global = true, value_name = "HOST:PORT/DB")]
+    cache: Option<String>,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Run the daemon (the default)
     Run,
-    /// List the families of keys in Redis, and the rule or the column behind each. Needs no rules
+    /// List the key families (such as user:*) in Redis, with the rule or the likely column for each. Needs no rules
     Keys(keys::Options),
-    /// Test both servers and every rule, and say how to mend each problem. Changes nothing
+    /// Test both servers and every rule, and say how to fix each problem. Changes nothing
     Check {
         /// Print the whole report as JSON
         #[arg(long)]
         json: bool,
     },
-    /// Show the keys that a row maps to, and whether each is cached now
+    /// Show the keys that a row maps to; or with --sql, what a migration would sweep
     Explain(explain::Options),
+    /// Show whether a key is cached and fresh, and each change in the binlog that touched it
+    Why(why::Options),
     /// Show the role, position, lag and pending work of the daemon at UNSTALE_LISTEN
     Status {
-        /// Print what /status answers
+        /// Print the JSON from /status
         #[arg(long)]
         json: bool,
     },
-    /// Declare the cache right as it is, so that the first start need not sweep it
+    /// Mark the existing cache as up to date, so that the first start does not delete its keys
     Adopt,
     /// Delete now every key that fits the rules
     Sweep {
@@ -74,7 +84,7 @@ enum Command {
     Warm(warm::Options),
     /// Compare a sample of the cached keys with MySQL, and list those that stay stale
     Audit(audit::Options),
-    /// Print a Lua script for the application's readers
+    /// Print a Lua script for the application to use when it reads the cache
     Lua {
         #[arg(value_parser = PossibleValuesParser::new(scripts::FOR_READERS.map(|(name, _)| name)))]
         name: String,
@@ -109,7 +119,7 @@ pub fn main() -> ExitCode {
     }));
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().expect("the system can poll sockets");
-    let result = tokio::task::LocalSet::new().block_on(&runtime, execute(command, environment));
+    let result = tokio::task::LocalSet::new().block_on(&runtime, execute(command, environment, arguments.cache));
     runtime.shutdown_background();
     result.unwrap_or_else(|error| {
         note!("unstale: {error}");
@@ -117,22 +127,52 @@ pub fn main() -> ExitCode {
     })
 }
 
-async fn execute(command: Command, environment: Environment) -> Result<ExitCode> {
-    let settings_without =
-        |optional| logging::start(&environment).and_then(|()| Settings::read(&environment, optional));
-    let settings = || settings_without(&[]);
+async fn execute(command: Command, environment: Environment, cache: Option<String>) -> Result<ExitCode> {
+    let (environment, cache) = (&environment, cache.as_deref());
+    let settings_without = |optional| logging::start(environment).and_then(|()| Settings::read(environment, optional));
+    let caches_without = async |optional| caches::chosen(&settings_without(optional)?, cache).await;
+    let all = || caches_without(&[]);
     let is_well = match command {
-        Command::Run => run::run(settings()?).await.map(|()| true)?,
-        Command::Check { json } => check::run(&environment, json).await,
-        Command::Keys(options) => keys::run(&environment, settings_without(&[&variables::RULES])?, options).await?,
-        Command::Explain(options) => {
-            explain::run(settings_without(&[&variables::REDIS_URL])?, options).await.map(|()| true)?
+        Command::Run => {
+            let mut settings = settings_without(&[])?;
+            if cache.is_some() {
+                settings.caches = caches::chosen(&settings, cache).await?.into_iter().map(|it| it.redis).collect();
+            }
+            run::run(environment, settings).await.map(|()| true)?
         }
-        Command::Status { json } => status::run(&environment, json).await?,
-        Command::Adopt => adopt::run(settings()?).await.map(|()| true)?,
-        Command::Sweep { tables } => sweep::run(settings()?, &tables).await?,
-        Command::Warm(options) => warm::run(settings()?, options).await?,
-        Command::Audit(options) => audit::run(settings()?, options).await?,
+        Command::Check { json } => {
+            let (settings, problems) = Settings::read_what_works(environment);
+            let check = async |it| Ok(check::run(environment, it, problems.clone(), json).await);
+            on_each(caches::chosen(&settings, cache).await?, json, check).await?
+        }
+        Command::Keys(options) => {
+            let mut caches = caches_without(&[&variables::RULES]).await?;
+            // One rules file serves them all.
+            caches.truncate(if options.suggest { 1 } else { usize::MAX });
+            on_each(caches, options.json, async |it| keys::run(environment, it, options.clone()).await).await?
+        }
+        Command::Explain(options) => {
+            let caches = caches_without(&[&variables::REDIS_URL]).await?;
+            match options.sql.as_deref().map(migration::read).transpose()? {
+                Some(sql) => {
+                    on_each(caches, options.json, async |it| migration::run(it, &sql, options.json).await).await?
+                }
+                None => {
+                    on_each(caches, options.json, async |it| explain::run(it, options.clone()).await.map(|()| true))
+                        .await?
+                }
+            }
+        }
+        Command::Why(options) => {
+            on_each(all().await?, options.json, async |it| why::run(environment, it, &options).await).await?
+        }
+        Command::Status { json } => status::run(environment, json).await?,
+        Command::Adopt => on_each(all().await?, false, async |it| adopt::run(it).await.map(|()| true)).await?,
+        Command::Sweep { tables } => on_each(all().await?, false, async |it| sweep::run(it, &tables).await).await?,
+        Command::Warm(options) => on_each(all().await?, false, async |it| warm::run(it, options.clone()).await).await?,
+        Command::Audit(options) => {
+            on_each(all().await?, options.json, async |it| audit::run(it, options.clone()).await).await?
+        }
         Command::Lua { name } => {
             let script = scripts::FOR_READERS.iter().find(|(known, _)| *known == name);
             write_whole(script.map_or(&[], |(_, lua)| lua.as_bytes()))

@@ -4,6 +4,9 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use serde_json::Value as Json;
+
+pub use crate::model::some_of;
 
 /// A line of results.
 macro_rules! say {
@@ -23,24 +26,25 @@ macro_rules! note {
 
 const BETWEEN_LINES: Duration = Duration::from_secs(2);
 
+tokio::task_local! {
+    static COLLECTED: Cell<Option<Json>>;
+}
+
 pub fn say_json(report: &impl serde::Serialize) {
-    say!("{}", serde_json::to_string_pretty(report).expect("reports have only string keys"));
+    if COLLECTED.try_with(|collected| collected.set(serde_json::to_value(report).ok())).is_err() {
+        say!("{}", serde_json::to_string_pretty(report).expect("reports have only string keys"));
+    }
+}
+
+/// Returns the report that `command` gives to [`say_json`], which then prints nothing.
+pub async fn collect_json<T>(command: impl Future<Output = T>) -> (T, Option<Json>) {
+    COLLECTED.scope(Cell::new(None), async { (command.await, COLLECTED.with(Cell::take)) }).await
 }
 
 /// `1 key`, `1,200 keys`.
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     let number = number.try_into().unwrap_or(u64::MAX);
     format!("{} {noun}{}", HumanCount(number), if number == 1 { "" } else { "s" })
-}
-
-/// `a, b and 7 more`.
-pub fn some_of(items: impl IntoIterator<Item: ToString>, most: usize) -> String {
-    let mut items = items.into_iter();
-    let first = items.by_ref().take(most).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
-    match items.count() {
-        0 => first,
-        rest => format!("{first} and {} more", HumanCount(rest as u64)),
-    }
 }
 
 pub struct Progress {

@@ -82,7 +82,7 @@ pub fn demand_done(context: &Context, report: &JobReport) -> Result<()> {
     if !report.refused.is_empty() {
         let named = report.refused.keys().take(MOST_RULES_NAMED).map(|id| context.settings.rules[*id].to_string());
         return Err(Error::Redis(format!(
-            "it refused {}, whose keys are still cached: {}. `unstale check` shows how to mend that",
+            "it refused {}, whose keys are still cached: {}. `unstale check` shows how to fix that",
             count(report.refused.len(), "rule"),
             named.collect::<Vec<_>>().join(", ")
         )));

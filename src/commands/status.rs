@@ -10,7 +10,7 @@ use tokio::net::TcpStream;
 
 use super::output::{count, say_json};
 use crate::config::{self, Environment};
-use crate::engine::Status;
+use crate::engine::{Status, SweepStatus};
 use crate::error::Result;
 use crate::retry::TIMEOUT;
 
@@ -26,8 +26,9 @@ pub async fn run(environment: &Environment, json: bool) -> Result<bool> {
     let status = match tokio::time::timeout(TIMEOUT, ask(address)).await.unwrap_or_else(|late| Err(late.into())) {
         Ok(status) => status,
         Err(error) => {
-            let reason =
-                format!("no daemon answers at {address}: {error}. Start one, or set UNSTALE_LISTEN as it has it");
+            let reason = format!(
+                "no daemon answers at {address}: {error}. Start one, or set UNSTALE_LISTEN to the address that it listens on"
+            );
             if json {
                 say_json(&serde_json::json!({ "ready": false, "reason": reason }));
             }
@@ -49,12 +50,22 @@ async fn ask(address: SocketAddr) -> Result<Status, Box<dyn Error>> {
     tokio::spawn(connection);
     let request = Request::get("/status").header("host", address.to_string()).body(Body::empty())?;
     let body = to_bytes(Body::new(sender.send_request(request).await?.into_body()), LARGEST_ANSWER).await?;
-    Ok(serde_json::from_slice(&body).map_err(|_| "something else listens there")?)
+    Ok(serde_json::from_slice(&body).map_err(|_| "another program is listening there")?)
 }
 
 fn show(status: &Status) {
-    let up = |is_up| if is_up { "up" } else { "down" };
     say!("daemon      {} (unstale {})", status.name, status.version);
+    if status.caches.is_empty() {
+        show_cache(status);
+    }
+    for cache in &status.caches {
+        say!("\ncache       {}", cache.cache);
+        show_cache(cache);
+    }
+}
+
+fn show_cache(status: &Status) {
+    let up = |is_up| if is_up { "up" } else { "down" };
     say!("role        {}{}", status.role, if status.dry_run { ", dry run" } else { "" });
     say!("ready       {}", status.reason.as_ref().map_or("yes".into(), |reason| format!("no: {reason}")));
     say!("servers     MySQL {}, Redis {}", up(status.mysql_up), up(status.redis_up));
@@ -65,6 +76,12 @@ fn show(status: &Status) {
             say!("checkpoint  {checkpoint}, stored {:.1} s ago", status.checkpoint_age_seconds);
         }
         say!("pending     {}, {}", count(status.pending_keys, "key"), count(status.pending_sweeps, "sweep"));
+    }
+    for SweepStatus { sweep, reason, table, rules, position, pass, keys, percent, seconds } in &status.sweeps {
+        let position = position.as_ref().map(|it| format!(" at {it}")).unwrap_or_default();
+        let percent = percent.map(|it| format!("about {it}% scanned, ")).unwrap_or_default();
+        say!("sweep {sweep:<5} {table}: {rules} ({reason}{position}, {pass} pass)");
+        say!("            {percent}{} deleted in {seconds:.0} s", count(*keys, "key"));
     }
     say!("rules       {}, {} broken", status.rules, status.broken_rules.len());
     for rule in status.broken_rules.iter().take(MOST_BROKEN_SHOWN) {

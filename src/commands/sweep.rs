@@ -45,7 +45,9 @@ pub async fn run(settings: Settings, tables: &[String]) -> Result<bool> {
     }
     if !report.spared.is_empty() {
         let rules = count(report.spared.len(), "rule");
-        note!("It spared keys of {rules} that may be no cache. `unstale check` names them.");
+        note!(
+            "Some keys of {rules} were not deleted, because they may not be cached data. `unstale check` names them."
+        );
     }
     Ok(report.spared.is_empty())
 }

@@ -29,7 +29,7 @@ const MOST_FAILURES: u32 = 20;
 const LONGEST_LISTING: Duration = Duration::from_secs(24 * 3600);
 const LONGEST_SILENCE: Duration = Duration::from_secs(600);
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Options {
     /// Only the rules on these tables
     #[arg(value_name = "TABLE")]
@@ -96,7 +96,7 @@ pub async fn run(settings: Settings, options: Options) -> Result<bool> {
     }
     if outcomes.is_empty() {
         return Err(Error::Settings(
-            "no rule to warm has a \"warm\" query. Add one beside \"value\", such as \"warm\": \"SELECT id FROM users\"".into(),
+            "none of these rules has a \"warm\" query. Add one beside \"value\", such as \"warm\": \"SELECT id FROM users\"".into(),
         ));
     }
     Ok(!outcomes.contains(&false))
@@ -161,7 +161,7 @@ impl Warmer<'_> {
             if !work.colons.is_empty() && !settings.dry_run {
                 colons.remember(&settings.rules, work.colons);
                 if !colons.save(cache).await? {
-                    return Err(Error::Redis("it does not take SADD. `unstale check` shows how to mend that".into()));
+                    return Err(Error::Redis("SADD was refused. `unstale check` shows how to fix that".into()));
                 }
             }
             self.waiting.push_back(Row { key, parameters, attempts: 0 });

@@ -54,7 +54,8 @@ impl Environment {
 
     /// A problem for each name that is nearly a setting's. To go on without it could delete what it was to protect.
     pub fn misspellings(&self) -> Vec<String> {
-        let problem = |name: &String| Some(format!("{name} is no setting. Rename it to {}, or unset it", meant(name)?));
+        let problem =
+            |name: &String| Some(format!("{name} is not a known setting. Rename it to {}, or unset it", meant(name)?));
         self.unknown_names().filter_map(problem).collect()
     }
 
@@ -62,7 +63,7 @@ impl Environment {
     pub fn unknown_name_warnings(&self) -> Vec<String> {
         let unrelated = self.unknown_names().filter(|name| meant(name).is_none());
         unrelated
-            .map(|name| format!("{name} is no setting and is ignored{}", did_you_mean(name, known_names())))
+            .map(|name| format!("{name} is not a known setting and is ignored{}", did_you_mean(name, known_names())))
             .collect()
     }
 

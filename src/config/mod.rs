@@ -3,6 +3,7 @@
 mod environment;
 pub mod variables;
 
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,10 +17,13 @@ use crate::{cache, mysql};
 
 const LONGEST_DELAY: Duration = Duration::from_secs(24 * 3600);
 
+#[derive(Clone)]
 pub struct Settings {
     pub mysql: mysql::Endpoint,
     pub replicas: Vec<mysql::Endpoint>,
+    /// The cache to work on, which at first is the first of `caches`.
     pub redis: cache::Endpoint,
+    pub caches: Vec<cache::Endpoint>,
     pub rules: Arc<Rules>,
     /// In rising order; empty for `off`.
     pub delays: Vec<Duration>,
@@ -57,22 +61,20 @@ impl Settings {
             .setting(&MYSQL_URL)
             .and_then(|setting| mysql::Endpoint::new(move || setting.parse(required(mysql::Address::parse))));
         let mysql = problems.or_else(mysql, mysql::Endpoint::unusable);
-        let redis = environment
-            .setting(&REDIS_URL)
-            .and_then(|setting| cache::Endpoint::new(move || setting.parse(required(cache::Address::parse))));
-        let redis = problems.or_else(redis, cache::Endpoint::unusable);
+        let caches = environment.setting(&REDIS_URL).and_then(|urls| caches(&urls));
+        let caches = problems.or_else(caches, |error| vec![cache::Endpoint::unusable(error)]);
         let database = mysql.database.as_deref();
         let own_name = format!("{}/{}", mysql.host_and_port, database.unwrap_or_default());
         let rate = |text: &str| {
             let rate = text.parse().ok().filter(|rate| *rate > 0);
-            rate.ok_or(format!("\"{text}\" is no rate. Give a whole number of keys per second, such as 20000"))
+            rate.ok_or(format!("\"{text}\" is not a valid rate. Give a whole number of keys per second, such as 20000"))
         };
         let threads = |text: &str| {
             let threads = text.parse().ok().filter(|threads| *threads > 0);
-            threads.ok_or(format!("\"{text}\" is no number of threads. Give a whole number, such as 25"))
+            threads.ok_or(format!("\"{text}\" is not a valid number of threads. Give a whole number, such as 25"))
         };
         let settings = Self {
-            rules: problems.or_default(environment.parse(&RULES, required(|json| Rules::parse(json, database)))).into(),
+            rules: problems.or_default(rules(environment, database)).into(),
             replicas: problems.or_default(environment.setting(&MYSQL_REPLICA_URLS).and_then(|urls| replicas(&urls))),
             delays: problems.or_default(environment.parse(&SECOND_DELETE_AFTER, delays)),
             watch_for: problems.or_default(environment.parse(&WATCH_FOR, watch_time)),
@@ -92,9 +94,14 @@ impl Settings {
             protect: problems.or_default(environment.parse(&PROTECT, |text| KeyGlobs::parse(list(text)))),
             dry_run: problems.or_default(environment.parse(&DRY_RUN, switch)),
             mysql,
-            redis,
+            redis: caches[0].clone(),
+            caches,
         };
         (settings, problems.0)
+    }
+
+    pub fn for_cache(&self, redis: cache::Endpoint) -> Self {
+        Self { redis, ..self.clone() }
     }
 
     pub fn may_sweep(&self, key: &[u8]) -> bool {
@@ -119,9 +126,14 @@ pub fn listen(environment: &Environment) -> Result<SocketAddr> {
     environment.parse(&variables::LISTEN, |text| {
         let address = text.to_socket_addrs().ok().and_then(|mut found| found.next());
         address.ok_or(format!(
-            "\"{text}\" is no address. Write it like 127.0.0.1:9917, or 0.0.0.0:9917 for all interfaces"
+            "\"{text}\" is not a valid address. Write it like 127.0.0.1:9917, or 0.0.0.0:9917 for all interfaces"
         ))
     })
+}
+
+/// Apart from the rest, since SIGHUP reads them again.
+pub fn rules(environment: &Environment, database: Option<&str>) -> Result<Rules> {
+    environment.parse(&variables::RULES, required(|json| Rules::parse(json, database)))
 }
 
 fn required<T>(parse: impl FnOnce(&str) -> Result<T, String>) -> impl FnOnce(&str) -> Result<T, String> {
@@ -133,13 +145,31 @@ fn list(text: &str) -> impl Iterator<Item = &str> {
 }
 
 fn replicas(setting: &Setting) -> Result<Vec<mysql::Endpoint>> {
-    let all = |text: &str| list(text).map(mysql::Address::parse).collect::<Result<Vec<_>, _>>();
-    let endpoint = |index| {
-        let setting = setting.clone();
-        let missing = "a replica was removed. Restart to take that up";
-        mysql::Endpoint::new(move || setting.parse(|text| all(text)?.into_iter().nth(index).ok_or(missing.into())))
+    let all = |text: &str| list(text).map(mysql::Address::parse).collect();
+    readers(setting, all)?.map(mysql::Endpoint::new).collect()
+}
+
+fn caches(setting: &Setting) -> Result<Vec<cache::Endpoint>> {
+    let all = |text: &str| {
+        let urls = Some(cache::Address::each_in(text)).filter(|urls| !urls.is_empty()).unwrap_or(vec![""]);
+        urls.into_iter().map(|url| required(cache::Address::parse)(url)).collect()
     };
-    (0..setting.parse(all)?.len()).map(endpoint).collect()
+    let mut caches = readers(setting, all)?.map(cache::Endpoint::new).collect::<Result<Vec<_>>>()?;
+    let mut names = BTreeSet::new();
+    caches.retain(|cache| names.insert(cache.name.clone()));
+    Ok(caches)
+}
+
+/// For each URL of a list, a function that reads it anew.
+fn readers<T>(
+    setting: &Setting,
+    all: fn(&str) -> Result<Vec<T>, String>,
+) -> Result<impl Iterator<Item = impl Fn() -> Result<T> + use<T>>> {
+    let reader = move |index| {
+        let (setting, missing) = (setting.clone(), "a URL was removed. Restart the daemon to apply that");
+        move || setting.parse(|text| all(text)?.into_iter().nth(index).ok_or(missing.into()))
+    };
+    Ok((0..setting.parse(all)?.len()).map(reader))
 }
 
 fn switch(text: &str) -> Result<bool, String> {
@@ -155,8 +185,9 @@ fn delays(text: &str) -> Result<Vec<Duration>, String> {
         return Ok(Vec::new());
     }
     let delay = |item: &str| {
-        duration(item)
-            .ok_or(format!("\"{item}\" is no delay above 0 and up to 24h. Write it like 250ms, 1s or 1s,10s; or off"))
+        duration(item).ok_or(format!(
+            "\"{item}\" must be a delay above 0 and at most 24h. Write it like 250ms, 1s or 1s,10s; or off"
+        ))
     };
     let mut delays = text.split([',', '\n']).map(|item| delay(item.trim())).collect::<Result<Vec<_>, _>>()?;
     delays.sort_unstable();
@@ -168,7 +199,8 @@ fn watch_time(text: &str) -> Result<Duration, String> {
     if text.eq_ignore_ascii_case("off") {
         return Ok(Duration::ZERO);
     }
-    duration(text).ok_or(format!("\"{text}\" is no duration above 0 and up to 24h. Write it like 60s or 5m; or off"))
+    duration(text)
+        .ok_or(format!("\"{text}\" must be a duration above 0 and at most 24h. Write it like 60s or 5m; or off"))
 }
 
 fn duration(text: &str) -> Option<Duration> {
@@ -189,7 +221,7 @@ fn memory(text: &str) -> Result<usize, String> {
         };
         unit.checked_mul(number.trim().parse().ok()?).filter(|bytes| *bytes > 0)
     };
-    bytes().ok_or(format!("\"{text}\" is no amount of memory. Write it like 256MB or 1GB; or off"))
+    bytes().ok_or(format!("\"{text}\" is not a valid amount of memory. Write it like 256MB or 1GB; or off"))
 }
 
 fn start_from(text: &str) -> Result<StartFrom, String> {
@@ -202,7 +234,7 @@ fn start_from(text: &str) -> Result<StartFrom, String> {
         "sweep" => Ok(StartFrom::Sweep),
         "now" => Ok(StartFrom::Now),
         _ => position().or_else(|| text.parse().ok().map(StartFrom::Gtids)).ok_or(format!(
-            "\"{text}\" is no place to start. Write sweep, now, a position such as binlog.000042:157, or a GTID set"
+            "\"{text}\" is not a valid starting point. Write sweep, now, a position such as binlog.000042:157, or a GTID set"
         )),
     }
 }
@@ -278,7 +310,7 @@ mod tests {
         assert_eq!((environment.misspellings().len(), environment.unknown_name_warnings().len()), (0, 2));
         assert!(
             environment.unknown_name_warnings()[0]
-                .starts_with("UNSTALE_DRY_RUN_NOW is no setting and is ignored. Did you mean")
+                .starts_with("UNSTALE_DRY_RUN_NOW is not a known setting and is ignored. Did you mean")
         );
     }
 }

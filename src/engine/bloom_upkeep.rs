@@ -66,7 +66,7 @@ impl BloomUpkeep {
         if !is_contested {
             self.contested.remove(&rule);
         } else if self.contested.insert(rule) {
-            tracing::error!(rule = %rules[rule], "a daemon of another name keeps this Bloom filter too. Give each primary a key of its own");
+            tracing::error!(rule = %rules[rule], "a daemon with another UNSTALE_NAME also writes this Bloom filter. Give each MySQL primary's filter a key of its own");
         }
     }
 }

@@ -61,6 +61,10 @@ impl CatchUp {
         self.until
     }
 
+    pub fn is_behind(&self) -> bool {
+        !self.ahead.is_empty()
+    }
+
     /// Everything committed before this moment has had its delete.
     pub fn until(&self) -> Option<Instant> {
         self.until

@@ -106,14 +106,21 @@ pub enum Job {
 pub struct Holds {
     any_pass: Option<WorkStart>,
     first_pass: Option<WorkStart>,
+    /// All of its work is in a second pass.
+    is_repeat: bool,
 }
 
 impl Holds {
     pub fn new(start: &WorkStart, pass: Pass) -> Self {
-        Self { any_pass: Some(start.clone()), first_pass: (pass == Pass::First).then(|| start.clone()) }
+        Self {
+            any_pass: Some(start.clone()),
+            first_pass: (pass == Pass::First).then(|| start.clone()),
+            is_repeat: matches!(pass, Pass::Second(_)),
+        }
     }
 
     fn add(&mut self, other: &Self) {
+        self.is_repeat &= other.is_repeat;
         for (own, other) in [(&mut self.any_pass, &other.any_pass), (&mut self.first_pass, &other.first_pass)] {
             if let Some(other) = other
                 && own.as_ref().is_none_or(|own| other.sequence < own.sequence)
@@ -187,7 +194,8 @@ impl JobQueue {
         let classes: BTreeSet<_> = sweeps.iter().map(|(scope, _)| SweepClass::of(scope)).collect();
         for class in classes {
             // Nothing waits for a gentle sweep. The checkpoint lists its rules instead.
-            let holds = if class == SweepClass::Gentle { &Holds::default() } else { holds };
+            let none = Holds { is_repeat: holds.is_repeat, ..Holds::default() };
+            let holds = if class == SweepClass::Gentle { &none } else { holds };
             self.submit_in_class(class, sweeps, |scope| SweepClass::of(scope) == class, holds);
         }
     }
@@ -281,7 +289,10 @@ impl JobQueue {
     /// Starts the next job of each idle queue.
     pub fn poll(&mut self, shapes: &KeyShapes, out: &mut Outbox) {
         let ready: Vec<_> = self.waiting.extract_if(.., |queue, _| !self.running.contains_key(queue)).collect();
-        for (queue, Waiting { job, holds, .. }) in ready {
+        for (queue, Waiting { mut job, holds, .. }) in ready {
+            if let Job::Sweep(_, sweeps) = &mut job {
+                sweeps.reasons.is_repeat = holds.is_repeat;
+            }
             self.running.insert(queue, Running { holds, swept: swept_by(&job) });
             out.push(Action::RunJob { queue, job, shapes: shapes.clone() });
         }
@@ -310,6 +321,21 @@ impl JobQueue {
     /// The oldest work whose first pass a job has yet to finish.
     pub fn awaiting_first(&self) -> Option<&WorkStart> {
         WorkStart::oldest(self.holds().filter_map(|(_, holds)| holds.first_pass.as_ref()))
+    }
+
+    /// Likewise among the jobs with any of these rules.
+    pub fn awaiting_first_of(&self, is_wanted: impl Fn(RuleId) -> bool) -> Option<&WorkStart> {
+        let has_wanted = |queue: &Queue, swept: &[RuleId]| match queue {
+            Queue::Sweep(_) => swept.iter().copied().any(&is_wanted),
+            Queue::LookUp(rule) | Queue::Refresh(rule) | Queue::DeleteMembers(rule) | Queue::AddToFilter(rule) => {
+                is_wanted(*rule)
+            }
+            Queue::KeepFilter(_) | Queue::ReviewSpared | Queue::Reread => true,
+        };
+        let waiting =
+            self.waiting.iter().filter(|(queue, it)| has_wanted(queue, &swept_by(&it.job))).map(|(_, it)| &it.holds);
+        let running = self.running.iter().filter(|(queue, it)| has_wanted(queue, &it.swept)).map(|(_, it)| &it.holds);
+        WorkStart::oldest(waiting.chain(running).filter_map(|holds| holds.first_pass.as_ref()))
     }
 
     /// The oldest work whose additions to a Bloom filter a job has yet to finish.

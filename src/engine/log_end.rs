@@ -16,7 +16,7 @@ pub struct LogEndTracker {
     backoff: Backoff,
     began: Instant,
     latest: Option<LogEnd>,
-    pub failure: Option<String>,
+    pub failure: Option<Error>,
     /// The server's id and its replication, if it does not log what it applies.
     replication: Option<(Arc<str>, UnloggedReplication)>,
 }
@@ -28,7 +28,7 @@ impl LogEndTracker {
             backoff: Backoff::default(),
             began: now,
             latest: None,
-            failure: Some("MySQL has not answered yet".into()),
+            failure: Some(Error::System("MySQL has not answered yet".into())),
             replication: None,
         }
     }
@@ -48,7 +48,7 @@ impl LogEndTracker {
 
     pub fn answered(&mut self, log_end: LogEnd) {
         self.request.answered();
-        self.backoff.reset();
+        self.backoff.recovered("MySQL");
         self.failure = None;
         self.latest = Some(log_end);
     }
@@ -56,7 +56,7 @@ impl LogEndTracker {
     pub fn failed(&mut self, error: &Error, now: Instant) {
         self.request.answered();
         self.request.set_due(self.backoff.after(error, now));
-        self.failure = Some(error.to_string());
+        self.failure = Some(error.clone());
     }
 
     pub fn latest(&self) -> Option<&LogEnd> {

@@ -21,6 +21,8 @@ pub enum Action {
     AskLogEnd,
     /// Everything committed before this moment has had its first delete. `/sync` waits for it.
     CaughtUp(Instant),
+    /// Likewise, for these rules.
+    CaughtUpOn(Vec<RuleId>, Instant),
     CountSweeps(Reasons),
     /// So many changed keys are not watched, or not for long enough.
     CountUnwatched(usize),
@@ -100,9 +102,10 @@ pub enum Input {
     Time,
     /// SIGTERM.
     Stop,
-    /// A caller of `/sync` has begun to wait, and will until then.
+    /// A caller of `/sync` has begun to wait, and will until then. It may wait for only some rules.
     Sync {
         until: Instant,
+        rules: Option<Vec<RuleId>>,
     },
     LogEnd(Result<LogEnd>),
     /// What the server with this id replicates without logging it. It is asked every few seconds.

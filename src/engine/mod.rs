@@ -19,6 +19,7 @@ mod session;
 mod standby;
 mod start;
 mod status;
+mod syncs;
 mod visibility_probe;
 mod watch;
 
@@ -35,7 +36,7 @@ pub use outbox::Outbox;
 pub use resume::Resume;
 pub use role::Engine;
 pub use start::{Circumstances, Join, StartSweeps, StreamRequest};
-pub use status::{ReplicaStatus, Status};
+pub use status::{ReplicaStatus, Status, SweepStatus};
 pub use watch::watched_key;
 
 use crate::rules::Rules;

@@ -50,7 +50,7 @@ impl OwedSweeps {
     pub fn refuse(&mut self, refusals: Refusals, rules: &Rules) {
         for (rule, Refusal { code, command }) in refusals {
             if self.refused.insert(rule, command).is_none() {
-                tracing::error!(rule = %rules[rule], code, "Redis refuses a rule; it will be swept once that is mended. `unstale check` shows how");
+                tracing::error!(rule = %rules[rule], code, "Redis refuses a rule's commands; the rule will be swept once that is fixed. `unstale check` shows how");
             }
         }
     }
@@ -74,8 +74,8 @@ impl OwedSweeps {
         work.sweep_rules(rules, ids.iter().copied(), Reason::Refused);
         let mut missed = std::mem::take(&mut self.missed);
         if !missed.is_empty() {
-            missed.reasons = Reasons::default();
-            missed.reasons.add(Reason::Resharding);
+            let by_rule = missed.rules().map(|rule| (rule, Reason::Resharding)).collect();
+            missed.reasons = Reasons { by_rule, ..Reasons::default() };
             // A rule that is still refused will be swept whole.
             work.sweeps.merge(&missed, |scope| !self.refused.contains_key(&scope.rule));
             ids.extend(missed.rules().filter(|id| !self.refused.contains_key(id)));
@@ -86,6 +86,11 @@ impl OwedSweeps {
     /// Whether some delete has not landed, and cannot be made up for yet.
     pub fn is_blocked(&self) -> bool {
         !self.refused.is_empty() || !self.missed.is_empty()
+    }
+
+    /// Likewise, for one rule.
+    pub fn blocks(&self, rule: RuleId) -> bool {
+        self.is_refused(rule) || self.missed.rules().any(|missed| missed == rule)
     }
 
     pub fn is_refused(&self, rule: RuleId) -> bool {

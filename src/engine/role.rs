@@ -3,13 +3,13 @@
 
 use std::time::{Duration, Instant};
 
-use super::catch_up::CatchUp;
 use super::checkpointer::{Checkpointer, RENEW_EVERY, SAVE_EVERY};
 use super::health::Health;
 use super::log_end::LogEndTracker;
 use super::outbox::Repeating;
 use super::session::Session;
 use super::standby::{LeaseLosses, Standby};
+use super::syncs::Syncs;
 use super::{Action, Config, Input, Outbox, Resume, Started, Status};
 use crate::error::{Error, Result};
 use crate::model::{Checkpoint, Claim, LeaseNote, LogEnd, Point, Saved, Topology};
@@ -92,9 +92,7 @@ pub struct Engine {
     lease_losses: LeaseLosses,
 
     log_end: LogEndTracker,
-    first_deletes: CatchUp,
-    /// When `/sync` was last called, and when its last caller gives up.
-    sync: Option<(Instant, Instant)>,
+    syncs: Syncs,
     /// Changes have been replicated without being logged, while there was no session to sweep for them.
     has_missed_changes: bool,
 
@@ -119,8 +117,7 @@ impl Engine {
             stop_asked_at: None,
             lease_losses: LeaseLosses::default(),
             log_end: LogEndTracker::new(now),
-            first_deletes: CatchUp::default(),
-            sync: None,
+            syncs: Syncs::default(),
             has_missed_changes: false,
             has_run: false,
             has_streamed: false,
@@ -142,8 +139,8 @@ impl Engine {
         match (input, &mut self.role) {
             (Input::Time, _) | (_, Role::Stopped) => {}
             (Input::Stop, _) => self.stop(out),
-            (Input::Sync { until }, role) => {
-                self.sync = Some((now, self.sync.map_or(until, |(_, other)| other.max(until))));
+            (Input::Sync { until, rules }, role) => {
+                self.syncs.called(rules, until, now);
                 self.log_end.hurry(now);
                 if let Role::Standby(standby) = role {
                     standby.sync_called(now);
@@ -170,7 +167,7 @@ impl Engine {
             (Input::Failed(error), _) => self.fail(error, out),
             (Input::Connected { is_cluster }, _) => {
                 self.connection = CacheState::new(is_cluster, now);
-                self.health.redis_failure = None;
+                self.health.redis_answers();
                 out.push(self.claim_without_progress(now));
             }
             (Input::Claimed(claim), _) => self.claimed(claim, out),
@@ -192,7 +189,7 @@ impl Engine {
                 self.saved(checkpoint, out);
             }
             (Input::CacheReviewed { topology: Topology::Changed(reason), .. }, _) => {
-                tracing::info!("Redis: {reason}; going on from the checkpoint that it holds now");
+                tracing::info!("Redis: {reason}; resuming from the checkpoint that it holds now");
                 self.disconnect(false, AfterDisconnect::ConnectAt(now), out);
             }
             (input, role) => {
@@ -214,8 +211,7 @@ impl Engine {
             self.exit(Ok(()), out);
         }
         let now = out.now;
-        let is_sync_waiting =
-            self.sync.is_some_and(|(called, until)| now < until && self.first_deletes.until() < Some(called));
+        let is_sync_waiting = self.syncs.is_waiting(now);
         if let (Role::Standby(standby), Some(log_end)) = (&mut self.role, self.log_end.latest())
             && standby.confirm_progress(log_end)
             && is_sync_waiting
@@ -228,9 +224,12 @@ impl Engine {
             _ => None,
         };
         if let (Some(progress), Some(checked_at)) = (self.role.progress(), checked_at)
-            && let Some(until) = self.first_deletes.advance(progress, checked_at)
+            && let Some(until) = self.syncs.first_deletes.advance(progress, checked_at)
         {
             out.push(Action::CaughtUp(until));
+        }
+        if let Some(session) = self.role.session() {
+            self.syncs.advance_by_rules(session, out);
         }
         match &mut self.role {
             Role::Stopped => return,
@@ -279,7 +278,7 @@ impl Engine {
             self.disconnect(true, AfterDisconnect::Exit(Ok(())), out);
         } else if has_standby && session.stream_failed_at().is_some_and(|at| out.is_due_else_wake(at + HAND_OVER_AFTER))
         {
-            tracing::warn!("the binlog cannot be read from here, so a standby gets its turn");
+            tracing::warn!("this daemon cannot read the binlog, so it lets a standby take over");
             self.health.start_failure = session.stream_failure();
             // Long enough for the standby to call.
             self.disconnect(true, AfterDisconnect::ConnectAt(now + SAVE_EVERY), out);
@@ -297,13 +296,12 @@ impl Engine {
     }
 
     fn note_log_end(&mut self, log_end: LogEnd, now: Instant) {
-        self.first_deletes.add(&log_end);
-        let asked = log_end.asked;
+        let is_too_early = self.syncs.note_log_end(&log_end, now);
         if let Role::Active { session, .. } = &mut self.role {
             session.note_log_end(&log_end);
         }
         self.log_end.answered(log_end);
-        if self.sync.is_some_and(|(called, until)| called > asked && now < until) {
+        if is_too_early {
             self.log_end.hurry(now);
         }
     }
@@ -432,7 +430,7 @@ impl Engine {
             Saved::Everywhere => self.health.note_saved(now),
             Saved::NotTaken => self.health.note_unsaved(now),
             Saved::Conflict => {
-                tracing::warn!("Redis holds another checkpoint than the one last written; going on from that one");
+                tracing::warn!("the checkpoint in Redis is not the one last written; resuming from the one in Redis");
                 let retry_at = now + self.backoff.next_pause();
                 self.disconnect(false, AfterDisconnect::ConnectAt(retry_at), out);
             }
@@ -447,7 +445,7 @@ impl Engine {
         }
         // Until Redis has been reached, even a fault in the settings is on its side.
         if matches!(error, Error::Redis(_)) || matches!(self.role, Role::Connecting) {
-            self.health.redis_failure = Some(error.to_string());
+            self.health.redis_failed(&error);
         } else {
             self.health.start_failure = Some(error.to_string());
         }
@@ -501,10 +499,10 @@ impl Engine {
             position: self.role.progress().map(ToString::to_string),
             rules: self.config.rules.len(),
             hung_task: self.hung_task(now),
-            ..self.health.status(session, self.log_end.failure.clone(), obstacle, now)
+            ..self.health.status(session, self.log_end.failure.as_ref(), obstacle, now)
         };
         if !self.health.is_standby {
-            let behind = self.first_deletes.lag(session.and_then(Session::backlog_since), now);
+            let behind = self.syncs.first_deletes.lag(session.and_then(Session::backlog_since), now);
             status.lag_seconds = behind.max(self.log_end.silence(now)).as_secs_f64();
         }
         if let Some(session) = session {

@@ -100,7 +100,8 @@ impl Session {
 
     pub fn handle(&mut self, input: Input, out: &mut Outbox) {
         match input {
-            Input::Read(read) => {
+            Input::Read(mut read) => {
+                read.work.sweeps.reasons.place(|| self.ledger.position.boundary.clone());
                 count_sweeps(&read.work.sweeps, out);
                 self.ledger.add(read.work, read.position, out.now);
                 self.signatures = read.signatures;
@@ -168,7 +169,10 @@ impl Session {
         for (rule, shapes) in &report.shapes {
             self.shapes.add_to_rule(*rule, shapes);
         }
-        for sweeps in report.handed_on.values().chain([&report.follow_up.sweeps]) {
+        // What is handed on for its size has been counted.
+        let is_new = |(class, _): &(&SweepClass, _)| !matches!(class, SweepClass::Large | SweepClass::IndexedLarge);
+        for sweeps in report.handed_on.iter().filter(is_new).map(|(_, sweeps)| sweeps).chain([&report.follow_up.sweeps])
+        {
             count_sweeps(sweeps, out);
         }
         let is_first_pass = self.jobs.runs_first_pass(queue);
@@ -200,7 +204,7 @@ impl Session {
             if self.spared.insert(rule) {
                 tracing::error!(
                     rule = %self.rules[rule],
-                    "a sweep has spared a list, set, sorted set or stream without a TTL, since it may be no cache. \
+                    "a sweep did not delete a list, set, sorted set or stream without a TTL, since it may not be cached data. \
                      `unstale check` names it, and says what to do"
                 );
             }
@@ -217,10 +221,11 @@ impl Session {
     }
 
     /// Schedules sweeps that a replay of the log would not bring again.
-    fn owe(&mut self, rules: &[RuleId], sweeps: Work, speed: Speed, out: &mut Outbox) {
+    fn owe(&mut self, rules: &[RuleId], mut sweeps: Work, speed: Speed, out: &mut Outbox) {
         if sweeps.is_empty() {
             return;
         }
+        sweeps.sweeps.reasons.place(|| self.ledger.position.boundary.clone());
         count_sweeps(&sweeps.sweeps, out);
         self.owed.schedule(rules, speed, self.ledger.next_start().sequence);
         self.ledger.add(sweeps, self.ledger.position.clone(), out.now);
@@ -331,6 +336,16 @@ impl Session {
         ))
     }
 
+    /// Likewise for these rules alone, which are in order.
+    pub fn progress_of(&self, rules: &[RuleId]) -> Option<&Point> {
+        if rules.iter().any(|rule| self.owed.blocks(*rule)) {
+            return None;
+        }
+        let is_wanted = |rule: RuleId| rules.binary_search(&rule).is_ok();
+        let oldest = [self.ledger.awaiting_first_of(is_wanted), self.jobs.awaiting_first_of(is_wanted)];
+        self.done_before(WorkStart::oldest(oldest.into_iter().flatten()))
+    }
+
     /// The action that saves the checkpoint. There is none while a shard is down, since its deletes were dropped.
     pub fn checkpoint(&mut self, replicated: Option<String>, now: Instant) -> Option<Action> {
         if !self.down_shards.is_empty() {
@@ -402,6 +417,7 @@ impl Session {
         let oldest = [self.ledger.awaiting_unless_stalled(now).0, self.jobs.awaiting_any()];
         status.checkpoint =
             Some(self.ledger.resume_at(WorkStart::oldest(oldest.into_iter().flatten())).point.to_string());
+        status.is_in_backlog = self.backlog_since().is_some();
         status.pending_keys = self.ledger.pending_keys();
         status.pending_bytes = self.ledger.pending_bytes();
         status.watched_keys = self.watches.len();
@@ -419,6 +435,6 @@ impl Session {
 
 fn count_sweeps(sweeps: &Sweeps, out: &mut Outbox) {
     if !sweeps.reasons.is_empty() {
-        out.push(Action::CountSweeps(sweeps.reasons));
+        out.push(Action::CountSweeps(sweeps.reasons.clone()));
     }
 }

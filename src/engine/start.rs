@@ -113,7 +113,7 @@ impl Circumstances<'_> {
         }
         let has_applied = |mark: &String| UnloggedReplication::has_applied(mark, self.replication);
         if self.is_same_server() && resume.replicated.iter().any(has_applied) {
-            tracing::warn!("the server has applied another's changes without logging them");
+            tracing::warn!("MySQL has applied replicated changes without writing them to its binlog");
             return everything(Reason::LostLog);
         }
         let is_spared_a_sweep = match self.start_from {

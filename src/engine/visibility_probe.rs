@@ -91,7 +91,7 @@ impl VisibilityProbe {
                 return;
             }
         };
-        self.backoff.reset();
+        self.backoff.recovered(if self.server == PRIMARY { "MySQL's visibility check" } else { "a read replica" });
         self.idle_check_at = now + if self.server == PRIMARY { KEEP_ALIVE } else { REPLICA_CHECK };
         let Some(visible) = probed.visible.filter(|_| !self.is_void) else { return };
         if self.recent_costs.len() == COST_WINDOW {

@@ -93,7 +93,7 @@ async fn build(context: &Context, name: &str, rule: &Rule, bloom: &Bloom, histor
             }
             Finished::Outdated => {}
             Finished::NoRoom => {
-                tracing::warn!(%rule, bytes = bits / 4, "Redis has no room to build a Bloom filter; it fails open");
+                tracing::warn!(%rule, bytes = bits / 4, "Redis has too little free memory to build a Bloom filter, so the filter admits every item. Raise maxmemory, or lower the rule's \"capacity\"");
                 history.next_build_at = Some(Instant::now() + NO_ROOM_PAUSE);
             }
         },

@@ -1,6 +1,7 @@
 //! Turns invalidations into Redis commands. All of them pass through here, so this is where protected keys are left
 //! out, and where a dry run prints keys instead.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,7 @@ use super::{Context, members, watch};
 use crate::cache::sets::Cursor;
 use crate::cache::values::Seen;
 use crate::cache::{CommandBatch, Refused};
+use crate::counters::RunningSweep;
 use crate::engine::{self, Pass, Refusal, Refusals};
 use crate::error::Result;
 use crate::model::{Held, printable};
@@ -154,13 +156,19 @@ pub async fn exact(context: &Context, batch: &engine::Batch) -> Result<(Refusals
 pub struct Pacer<'a> {
     context: &'a Context,
     speed: Speed,
+    sweep: Option<&'a RunningSweep>,
     /// The shortest so far.
     round_trip: Option<Duration>,
 }
 
 impl<'a> Pacer<'a> {
     pub fn new(context: &'a Context, speed: Speed) -> Self {
-        Self { context, speed, round_trip: None }
+        Self { context, speed, sweep: None, round_trip: None }
+    }
+
+    /// Its keys count for this sweep.
+    pub fn within(self, sweep: Option<&'a RunningSweep>) -> Self {
+        Self { sweep, ..self }
     }
 
     pub async fn send(&mut self, mut list: &[(RuleId, Invalidation<'_>)], refused: &mut Refusals) -> Result<()> {
@@ -188,7 +196,12 @@ impl<'a> Pacer<'a> {
         let began = Instant::now();
         let Deleted { mut listed, .. } = deletes.send_and_count(refused).await?;
         self.round_trip = Some(began.elapsed().min(self.round_trip.unwrap_or(Duration::MAX)));
-        self.context.counters.swept_keys.inc_by((list.len() + listed) as u64);
+        let mut by_rule = BTreeMap::<_, usize>::new();
+        list.iter().for_each(|(id, _)| *by_rule.entry(*id).or_default() += 1);
+        if let Some((_, keys)) = by_rule.iter_mut().find(|(id, _)| self.context.settings.rules[**id].lists_keys()) {
+            *keys += listed;
+        }
+        by_rule.into_iter().for_each(|(id, keys)| self.context.count_swept(self.sweep, id, keys as u64));
         // What sets list is known only afterwards, so it is paid for then.
         while listed > 0 {
             listed -= self.admit(listed).await;

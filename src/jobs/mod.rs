@@ -21,10 +21,10 @@ pub use queries::{QueryPool, TIME_LIMIT};
 
 use crate::cache::{Cache, ColonSet};
 use crate::config::Settings;
-use crate::counters::Counters;
+use crate::counters::{Counters, RunningSweep, TableLabels};
 use crate::engine::{Job, JobReport, SweepClass};
 use crate::error::Result;
-use crate::rules::KeyShapes;
+use crate::rules::{KeyShapes, RuleId};
 
 /// The servers, and the limits on their use that all jobs share. It lasts as long as the connections to Redis.
 pub struct Context {
@@ -33,6 +33,7 @@ pub struct Context {
     pub queries: QueryPool,
     pub colons: ColonSet,
     pub counters: Counters,
+    pub tables: TableLabels,
     throttle: sweep::Throttle,
     filters: bloom::Filters,
     index: index::KeyIndex,
@@ -44,6 +45,7 @@ impl Context {
             queries: QueryPool::new(settings.mysql.clone(), counters.clone()),
             colons: ColonSet::new(&settings.name),
             throttle: sweep::Throttle::new(settings.clone()),
+            tables: TableLabels::new(&settings.rules),
             filters: bloom::Filters::default(),
             index: index::KeyIndex::new(&settings),
             settings,
@@ -51,16 +53,27 @@ impl Context {
             counters,
         }
     }
+
+    fn count_swept(&self, sweep: Option<&RunningSweep>, rule: RuleId, keys: u64) {
+        self.counters.swept_keys(self.tables.of(rule)).inc_by(keys);
+        sweep.inspect(|sweep| sweep.deleted(&self.tables, rule, keys));
+    }
 }
 
 /// `name` is the one under which the daemon runs. An error means that Redis is lost.
 pub async fn run(context: &Context, name: &str, job: Job, shapes: &KeyShapes) -> Result<JobReport> {
     let mut report = JobReport::default();
     match job {
-        Job::Sweep(class @ (SweepClass::Indexed | SweepClass::IndexedLarge), sweeps) => {
-            index::delete(context, class, &sweeps, shapes, &mut report).await?
+        Job::Sweep(class, sweeps) => {
+            let running = context.counters.sweep_log.start(&sweeps, &context.settings.rules);
+            match class {
+                SweepClass::Indexed | SweepClass::IndexedLarge => {
+                    index::delete(context, class, &sweeps, shapes, running.as_ref(), &mut report).await?
+                }
+                _ => sweep::run_in_class(context, class, &sweeps, shapes, running.as_ref(), &mut report).await?,
+            }
+            running.into_iter().for_each(|it| it.finish(!report.handed_on.is_empty()));
         }
-        Job::Sweep(class, sweeps) => sweep::run_in_class(context, class, &sweeps, shapes, &mut report).await?,
         Job::ReviewSpared(rules) => sweep::review_spared(context, rules, shapes, &mut report).await?,
         Job::LookUp { rule, rows, has_overflowed } => {
             lookup::run(context, rule, &rows, has_overflowed, &mut report).await?

@@ -23,7 +23,7 @@ pub(super) async fn run(context: &Context, stretches: &[Stretch], report: &mut J
                 return Err(error);
             }
             if !context.queries.outlast(&error, &mut tries).await {
-                tracing::warn!("{error}; could not read the log again for a later delete, so its rules are swept");
+                tracing::warn!("{error}; could not read the binlog again for a later delete, so its rules are swept");
                 sweep(context, stretch.rules.iter().copied(), report).await?;
                 break;
             }
@@ -68,7 +68,7 @@ async fn reread(context: &Context, stretch: &Stretch, report: &mut JobReport) ->
         }
     }
     if !cursor.point().reaches(&stretch.until) {
-        return Err(Error::mysql("the log has another name now"));
+        return Err(Error::mysql("the binlog's file name has changed"));
     }
     send(context, take_work(&mut planner), is_wanted, report).await
 }

@@ -38,7 +38,7 @@ pub async fn rule_problems(
                 column_problems(rule, name, table).into_iter().map(|problem| format!("the rule {rule}: {problem}")),
             );
             if !rule.key.has_star() && rule.key.to_string().ends_with('*') {
-                tracing::warn!(%rule, "its * is a plain character of the key. For any text there, use \"match\"");
+                tracing::warn!(%rule, "in \"key\", * is a literal character. For a wildcard, use \"match\"");
             }
             let plain = rule.key.placeholders.iter().filter(|it| rule.lookup.is_none() && it.stops_at_colon());
             for placeholder in plain {
@@ -66,7 +66,7 @@ pub async fn rule_problems(
         let known = near.iter().map(|table| &table.table);
         let hint = Some(did_you_mean(&name.table, known)).filter(|hint| !hint.is_empty()).unwrap_or(".".into());
         problems.insert(format!(
-            "the rule {rule}: there is no table {name}{hint} A view has no rows in the log. If it is there, {}",
+            "the rule {rule}: there is no table {name}{hint} A view has no rows in the binlog. If it is there, {}",
             grant(settings, name)
         ));
     }
@@ -153,7 +153,7 @@ fn column_problems(rule: &Rule, name: &TableName, table: &Table) -> Vec<String> 
         Some((Column { kind: ColumnType::Unspellable(kind), .. }, None)) if spelled.contains(&column) => {
             let member = if &**kind == "JSON" { format!("a member such as {column}.brand, ") } else { String::new() };
             Some(format!(
-                "{name}.{column} is {kind}, which has no one spelling. Use {member}another column, or a generated one"
+                "{name}.{column} is {kind}, which has no single text form to put in a key. Use {member}another column, or a generated one"
             ))
         }
         _ => None,
@@ -204,7 +204,7 @@ type Sampled<'a> = (&'a Rule, &'a TableName, &'a String);
 
 fn colon_problem((rule, table, column): &Sampled) -> String {
     format!(
-        "the rule {rule}: {table}.{column} has values with a colon, where a sweep takes a placeholder to end. \
+        "the rule {rule}: {table}.{column} has values with a colon, which a sweep would read as the end of the value. \
          Write {{{column}|any}}, if no other keys share the rule's prefix"
     )
 }
@@ -258,9 +258,7 @@ async fn query_problems(session: &mut Connection, rule: &Rule) -> Result<Vec<Str
                     missing.map(|name| format!("\"{member}\" returns no column {name}. Select it, with AS if need be")),
                 );
             }
-            Err(error) if error.mysql_code().is_some() => {
-                problems.push(format!("\"{member}\" must be mended. {error}"))
-            }
+            Err(error) if error.mysql_code().is_some() => problems.push(format!("\"{member}\" is not valid. {error}")),
             Err(error) => return Err(error),
         }
     }

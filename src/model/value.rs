@@ -68,6 +68,14 @@ pub fn pack(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     out[start..start + 4].copy_from_slice(&length.to_le_bytes());
 }
 
+pub fn pack_all(parts: impl IntoIterator<Item: AsRef<[u8]>>) -> Vec<u8> {
+    let mut packed = Vec::new();
+    for part in parts {
+        pack(&mut packed, |out| out.extend_from_slice(part.as_ref()));
+    }
+    packed
+}
+
 pub fn unpack(mut packed: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let (length, rest) = packed.split_first_chunk()?;

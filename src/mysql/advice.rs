@@ -7,7 +7,7 @@ use crate::error::Result;
 
 const LEAST_RETENTION_HOURS: f64 = 24.0;
 const RDS_REMEDY: &str = "CALL mysql.rds_set_configuration('binlog retention hours', 72)";
-const SWEEPS_ALL: &str = "A daemon that is away for longer sweeps every rule";
+const SWEEPS_ALL: &str = "A daemon that is down for longer sweeps every rule";
 
 /// Each with its remedy.
 pub async fn warnings(mysql: &mut Connection) -> Result<Vec<String>> {
@@ -17,7 +17,7 @@ pub async fn warnings(mysql: &mut Connection) -> Result<Vec<String>> {
     let mut warnings = Vec::from_iter(retention_warning(mysql, &variables).await?);
     if variables.get("sync_binlog").is_some_and(|every| every == "0") {
         warnings.push(
-            "sync_binlog is 0, so a crash of the host can take commits out of the log before they are read. \
+            "sync_binlog is 0, so a crash of the host can lose commits from the binlog before they are read. \
              Run: SET GLOBAL sync_binlog = 1"
                 .into(),
         );

@@ -15,4 +15,4 @@ pub mod visibility;
 pub use connection::{Address, Connection, Endpoint};
 pub use results::{ResultColumn, Selection};
 pub use server::Server;
-pub use unlogged::{BinlogFilter, SILENT_REPLICA};
+pub use unlogged::BinlogFilter;

@@ -35,7 +35,7 @@ impl Server {
         let row = all_results(client, SQL).await?.into_iter().flatten().next();
         type Identity = (u8, u64, String, String, u16, bool, String, bool);
         let (folding, seconds, version, host, port, mariadb, id, has_gtids): Identity =
-            read_row(row.ok_or(Error::mysql("it does not say who it is"))?)?;
+            read_row(row.ok_or(Error::mysql("the server did not return its version and server id"))?)?;
         let case = if folding == 0 { Case::Matters } else { Case::Ignored };
         // A proxy greets with a version of its own.
         let mut numbers = version.split(['.', '-']).map(|number| number.parse().unwrap_or(0));
@@ -49,6 +49,11 @@ impl Server {
     pub fn moment(&self, seconds: u32) -> Option<Instant> {
         let age = self.clock.0.checked_sub(u64::from(seconds) + 1)?;
         self.clock.1.checked_sub(std::time::Duration::from_secs(age))
+    }
+
+    /// By the server's clock, in seconds.
+    pub fn now(&self) -> u64 {
+        self.clock.0 + self.clock.1.elapsed().as_secs()
     }
 
     fn log_status_statement(&self) -> &'static str {
@@ -74,6 +79,12 @@ pub async fn log_end(mysql: &mut Connection) -> Result<LogEnd> {
     let (status, gtids) = log_status(mysql).await?;
     let gtids = mysql.server.has_gtids.then(|| gtids.parse()).transpose().map_err(Error::mysql)?;
     Ok(LogEnd { asked, point: mysql.server.end_in(&status)?, instance: mysql.server.instance.clone(), gtids })
+}
+
+/// The start of each binlog file that the server still has, oldest first, with its size.
+pub async fn log_files(mysql: &mut Connection) -> Result<Vec<(Point, u64)>> {
+    let rows = mysql.rows::<Row>("SHOW BINARY LOGS").await?;
+    Ok(rows.iter().map(|row| (mysql.server.point(&text(row, 0), 4), text(row, 1).parse().unwrap_or(0))).collect())
 }
 
 /// The `server_id`, host and port of each replica that follows it. None if the account may not ask.

@@ -5,11 +5,8 @@ use std::fmt;
 use super::server::{log_status, text};
 use super::visibility::channels;
 use super::{Connection, Endpoint};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SILENT_REPLICA};
 use crate::model::{Case, Point, UnloggedReplication};
-
-pub const SILENT_REPLICA: &str = "this server applies another server's changes without logging them. Turn \
-    log_slave_updates on (log_replica_updates from MySQL 8.0.26), or point UNSTALE_MYSQL_URL at the only primary";
 
 /// `binlog_do_db` and `binlog_ignore_db`.
 #[derive(Debug, Default)]
@@ -34,7 +31,7 @@ impl BinlogFilter {
     pub fn warning(&self) -> Option<String> {
         self.is_set().then(|| {
             format!(
-                "the binlog is filtered by {self}. The filter judges DDL by the session's default database, so a \
+                "the binlog is filtered by {self}. MySQL filters DDL by the session's default database, so a \
                  TRUNCATE or ALTER from another one is not logged, and is noticed late or not at all. Remove the filter"
             )
         })

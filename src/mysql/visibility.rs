@@ -69,7 +69,9 @@ async fn look_at_anonymous(
     log_end: &Point,
 ) -> Result<()> {
     let committing = committing(mysql).await?;
-    let committing = committing.ok_or(Error::mysql("it does not count its transactions. Set gtid_mode = ON"))?;
+    let committing = committing.ok_or(Error::mysql(
+        "the server does not report which transactions are still committing. Set gtid_mode = ON",
+    ))?;
     // Commits finish in log order, so those still under way are the last ones.
     visible.anonymous = visible.anonymous.max(Some(read.saturating_sub(committing)));
     if committing == 0 {

@@ -24,13 +24,13 @@ pub fn subscriber(environment: &Environment) -> Result<impl SubscriberInitExt> {
         };
         let directives: Vec<_> = text.split(',').map(str::trim).collect();
         let filter = EnvFilter::try_new(directives.join(",")).ok().filter(|_| directives.iter().all(|it| is_sound(it)));
-        filter.ok_or(format!("\"{text}\" is no filter. Use error, warn, info or debug"))
+        filter.ok_or(format!("\"{text}\" is not a valid log level. Use error, warn, info or debug"))
     })?;
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let lines = environment.parse(&variables::LOG_FORMAT, |text| match text.to_lowercase().as_str() {
         "text" => Ok(lines.with_ansi(std::io::stderr().is_terminal()).boxed()),
         "json" => Ok(lines.json().flatten_event(true).boxed()),
-        _ => Err(format!("\"{text}\" is no format. Use text or json")),
+        _ => Err(format!("\"{text}\" is not a valid log format. Use text or json")),
     })?;
     // What libraries trace may hold commands and packets, and so passwords and row values.
     let ours = filter_fn(|event| event.target().starts_with("unstale"));

@@ -1,6 +1,7 @@
 //! How other tasks talk to a running pipeline.
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Instant;
 
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::{oneshot, watch};
@@ -8,20 +9,36 @@ use tokio::sync::{oneshot, watch};
 use crate::config::Settings;
 use crate::counters::Counters;
 use crate::engine::{Input, Status};
+use crate::rules::{RuleId, Rules};
 
 pub(super) enum Message {
     Input(Input),
     Status(oneshot::Sender<Status>),
+    TableSync(TableSync),
 }
+
+/// A caller of `/sync` who waits for some rules only.
+pub(super) struct TableSync {
+    pub rules: Vec<RuleId>,
+    pub called: Instant,
+    pub done: oneshot::Sender<()>,
+}
+
+/// One for each cache: that of the pipeline which now speaks for it.
+pub type Handles = watch::Receiver<Vec<Handle>>;
 
 #[derive(Clone)]
 pub struct Handle {
     sender: UnboundedSender<Message>,
     caught_up: watch::Receiver<Option<Instant>>,
+    /// Why the pipeline has ended.
+    pub(super) failure: Option<String>,
+    pub cache: String,
+    pub rules: Arc<Rules>,
     pub counters: Counters,
     pub is_dry_run: bool,
     /// Each read replica's host and port.
-    pub replicas: std::sync::Arc<[String]>,
+    pub replicas: Arc<[String]>,
 }
 
 impl Handle {
@@ -32,22 +49,32 @@ impl Handle {
         counters: Counters,
     ) -> Self {
         let replicas = settings.replicas.iter().map(|replica| replica.host_and_port.clone()).collect();
-        Self { sender, caught_up, counters, is_dry_run: settings.dry_run, replicas }
+        let (cache, rules) = (settings.redis.name.clone(), settings.rules.clone());
+        Self { sender, caught_up, failure: None, cache, rules, counters, is_dry_run: settings.dry_run, replicas }
     }
 
     pub async fn status(&self) -> Status {
         let (reply, status) = oneshot::channel();
         let _ = self.sender.send(Message::Status(reply));
-        status.await.unwrap_or_else(|_| Status { reason: Some("it has stopped".into()), ..Status::default() })
+        let reason = || self.failure.clone().or(Some("it has stopped".into()));
+        status.await.unwrap_or_else(|_| Status { cache: self.cache.clone(), reason: reason(), ..Status::default() })
     }
 
-    /// Returns whether all that was committed before the call has had its first delete within `limit`.
-    pub async fn sync(&mut self, limit: Duration) -> bool {
-        let called = Instant::now();
-        let until = called + limit;
-        let _ = self.sender.send(Message::Input(Input::Sync { until }));
-        let caught_up = self.caught_up.wait_for(|caught_up| *caught_up >= Some(called));
-        matches!(tokio::time::timeout_at(until.into(), caught_up).await, Ok(Ok(_)))
+    /// Waits until all that was committed before the call has had its first delete, for these rules or for all. It may
+    /// never return once it is past `until`.
+    pub async fn sync(&self, rules: Option<Vec<RuleId>>, until: Instant) {
+        let (called, (done, is_done)) = (Instant::now(), oneshot::channel());
+        if let Some(rules) = rules.clone() {
+            let _ = self.sender.send(Message::TableSync(TableSync { rules, called, done }));
+        }
+        let _ = self.sender.send(Message::Input(Input::Sync { until, rules }));
+        let mut caught_up = self.caught_up.clone();
+        let has_all = async { caught_up.wait_for(|caught_up| *caught_up >= Some(called)).await.map(drop) };
+        tokio::select! {
+            Ok(()) = has_all => {}
+            Ok(()) = is_done => {}
+            else => std::future::pending().await,
+        }
     }
 
     /// The pipeline sends the second deletes that are soon due, saves its checkpoint, and ends.

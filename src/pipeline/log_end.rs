@@ -6,9 +6,9 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use super::handle::Message;
 use crate::engine::Input;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SILENT_REPLICA};
 use crate::model::LogEnd;
-use crate::mysql::{Connection, Endpoint, SILENT_REPLICA, server, unlogged};
+use crate::mysql::{Connection, Endpoint, server, unlogged};
 
 /// A primary that has been replaced keeps old connections alive, so only a new one tells who is at the address.
 const RECONNECT_EVERY: Duration = Duration::from_secs(3);
@@ -23,7 +23,7 @@ pub async fn serve(endpoint: Endpoint, mut asked: UnboundedReceiver<()>, sender:
             tokio::time::sleep(RECONNECT_EVERY).await;
             let connection = connect(&endpoint, send).await;
             failures = if connection.is_ok() { 0 } else { failures + 1 };
-            let is_replica = matches!(&connection, Err(Error::MySql { message, .. }) if message == SILENT_REPLICA);
+            let is_replica = connection.as_ref().is_err_and(Error::is_silent_replica);
             // Whoever refuses twice may be a new primary, so the old connection is dropped even without a new one.
             if failures != 1 || is_replica {
                 let _ = replacement.try_send(connection.ok());

@@ -6,10 +6,12 @@ mod kept_schema;
 mod log_end;
 mod past;
 mod reader;
+mod redis_stats;
 mod snapshots;
 mod start;
 mod store;
 pub mod stream;
+pub mod supervisor;
 mod table_check;
 mod tasks;
 mod visibility;
@@ -21,14 +23,14 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-pub use handle::Handle;
-use handle::Message;
+pub use handle::{Handle, Handles};
+use handle::{Message, TableSync};
 use kept_schema::KeptSchema;
 use tasks::CacheTasks;
 
 use crate::cache::Lease;
 use crate::config::Settings;
-use crate::counters::Counters;
+use crate::counters::{Counters, TableLabels};
 use crate::engine::{Action, Config, Engine, Input, Status};
 use crate::error::Result;
 use crate::model::{LogEnd, Saved};
@@ -43,6 +45,7 @@ pub struct Pipeline {
     settings: Rc<Settings>,
     engine: Engine,
     counters: Counters,
+    tables: TableLabels,
     /// From handles, and from the tasks that outlast a connection.
     messages: UnboundedReceiver<Message>,
     sender: UnboundedSender<Message>,
@@ -51,6 +54,7 @@ pub struct Pipeline {
     /// For the reader, which needs only the latest.
     log_ends: watch::Sender<Option<LogEnd>>,
     caught_up: watch::Sender<Option<Instant>>,
+    table_syncs: Vec<TableSync>,
     /// With its name. It outlasts a connection, since a daemon that reconnects must know the lease for its own.
     lease: Option<(String, Rc<Lease>)>,
     schema: KeptSchema,
@@ -59,7 +63,7 @@ pub struct Pipeline {
 
 impl Pipeline {
     /// It must be made and run inside a `LocalSet`.
-    pub fn new(settings: Rc<Settings>) -> Self {
+    pub fn new(settings: Rc<Settings>, counters: Counters) -> Self {
         // A dry run shows each key once.
         let repeats = !settings.dry_run;
         let config = Config {
@@ -76,10 +80,18 @@ impl Pipeline {
         let (ask_log_end, asked) = unbounded_channel();
         let mut tasks = JoinSet::new();
         tasks.spawn_local(log_end::serve(settings.mysql.clone(), asked, sender.clone()));
+        let tables = TableLabels::new(&settings.rules);
+        // A series that is there from the start shows its first rise.
+        for table in settings.rules.ids().map(|id| tables.of(id)) {
+            counters.swept_keys(table);
+            counters.sweep_log.note_table(table);
+        }
         Self {
             settings,
+            tables,
+            table_syncs: Vec::new(),
             engine: Engine::new(config, Instant::now()),
-            counters: Counters::default(),
+            counters,
             messages,
             sender,
             tasks,
@@ -120,6 +132,10 @@ impl Pipeline {
                     biased;
                     Some(message) = self.messages.recv() => match message {
                         Message::Input(input) => break input,
+                        Message::TableSync(sync) => {
+                            self.table_syncs.retain(|it| !it.done.is_closed());
+                            self.table_syncs.push(sync);
+                        }
                         Message::Status(reply) => drop(reply.send(self.status())),
                     },
                     input = next_input(&mut self.connection) => break input,
@@ -145,7 +161,12 @@ impl Pipeline {
         match action {
             Action::AskLogEnd => drop(self.ask_log_end.send(())),
             Action::CaughtUp(until) => drop(self.caught_up.send_replace(Some(until))),
-            Action::CountSweeps(reasons) => self.counters.count_sweeps(reasons),
+            Action::CaughtUpOn(rules, until) => {
+                for sync in self.table_syncs.extract_if(.., |it| it.rules == rules && it.called <= until) {
+                    let _ = sync.done.send(());
+                }
+            }
+            Action::CountSweeps(reasons) => self.counters.count_sweeps(&reasons, &self.tables),
             Action::CountUnwatched(keys) => self.counters.unwatched_keys.inc_by(keys as u64),
             Action::Connect { name, checks_access } => {
                 let lease = self.lease_for(&name);
@@ -179,7 +200,8 @@ impl Pipeline {
     }
 
     fn status(&self) -> Status {
-        let status = self.engine.status(Instant::now());
+        let (cache, sweeps) = (self.settings.redis.name.clone(), self.counters.sweep_log.running());
+        let status = Status { cache, sweeps, ..self.engine.status(Instant::now()) };
         if self.settings.dry_run { Status { dry_run: true, checkpoint_age_seconds: 0.0, ..status } } else { status }
     }
 }

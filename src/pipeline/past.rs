@@ -308,7 +308,7 @@ impl Task {
     }
 
     fn fail(&mut self, error: &Error) -> bool {
-        tracing::debug!("{error}; the past cannot be asked, so sweeps take its place");
+        tracing::debug!("{error}; the rows' earlier values cannot be read, so their rules are swept instead");
         self.snapshots.discard_oldest();
         false
     }
@@ -344,7 +344,7 @@ async fn ask(held: &mut Held, questions: &[Question], replay: &mut Replay) -> Re
                 replay
                     .answers
                     .learn(question, row)
-                    .map_err(|Unanswerable| Error::mysql("the rows are too many, or not those asked for"))?;
+                    .map_err(|Unanswerable| Error::mysql("the query returned too many rows, or unexpected ones"))?;
                 // Deletes share this thread.
                 tokio::task::coop::consume_budget().await;
             }

@@ -81,7 +81,7 @@ impl Reader {
     ) -> Self {
         planner.start_before(&log_end.point);
         Self {
-            rows: context.counters.rows(&context.settings.rules),
+            rows: context.counters.rows(&context.tables),
             holds: Holds::new(&cursor),
             past: Past::new(context.clone()),
             past_asked_until: None,
@@ -166,6 +166,7 @@ impl Reader {
                 }
                 self.link.inputs.send(Input::StreamFailed(error.clone()));
             };
+            tracing::info!("the binlog streams again");
         }
     }
 
@@ -219,7 +220,7 @@ impl Reader {
                     answer = self.past.answer() => self.take_answer(answer).await,
                     Ok(()) = self.link.log_ends.changed() => self.take_log_end().await?,
                     filled = binlog.fill() => break filled?,
-                    () = &mut silence => return Err(Error::mysql("the binlog stream has gone silent")),
+                    () = &mut silence => return Err(Error::mysql("the binlog stream timed out, with no event or heartbeat")),
                 }
             }
         }
@@ -242,10 +243,11 @@ impl Reader {
                 Event::ServerStart => self.planner.server_start(),
                 Event::Xa(step) => self.planner.xa(*step),
                 Event::Unknown(kind) => {
-                    tracing::warn!(kind, position = %self.cursor.boundary(), "an event is not understood");
+                    tracing::warn!(kind, position = %self.cursor.boundary(), "a binlog event is not understood");
                     self.planner.sweep_all(Reason::UnknownEvent);
                 }
             }
+            self.planner.work.sweeps.reasons.place(|| self.cursor.boundary());
             if self.planner.outdated.is_urgent {
                 self.read_outdated_tables().await?;
             } else if self.planner.work.is_full() || self.planner.past.is_full() {
@@ -362,7 +364,7 @@ impl Reader {
         let latest = self.link.log_ends.borrow_and_update().clone();
         let Some(log_end) = latest.filter(|latest| latest.asked >= self.log_end.asked) else { return Ok(()) };
         if !log_end.point.reaches(&self.log_end.point) {
-            return Err(Error::mysql("the log at the address is no longer the one being read"));
+            return Err(Error::mysql("the server at the address no longer has the binlog that was being read"));
         }
         self.log_end = log_end;
         self.send_work().await;
@@ -434,7 +436,7 @@ impl Reader {
             }
         }
         for id in self.fit.incomplete().difference(&were_incomplete).take(MOST_PROBLEMS_SHOWN) {
-            tracing::warn!(rule = %rules[*id], "a rule has lost its table or a column, and now sweeps where it cannot tell a key");
+            tracing::warn!(rule = %rules[*id], "a rule has lost its table or a column, so it now sweeps when it cannot work out a key. `unstale check` says which");
         }
         self.schema_read_at = Some(Instant::now());
         self.link.inputs.send(Input::SchemaRead(self.fit.clone()));

@@ -108,11 +108,11 @@ async fn may_be_evicted(context: &Context, resume: &Resume) -> Result<bool> {
     match evicted {
         Some(0) => {}
         Some(_) => tracing::warn!(
-            "there is no checkpoint, and Redis has evicted keys, so it may have been among them. Sweeping in spite \
+            "there is no checkpoint, and Redis has evicted keys, so the checkpoint may have been evicted. Sweeping in spite \
              of UNSTALE_START_FROM=now. To keep a cache that is known to be right, run `unstale adopt` once instead"
         ),
         None => tracing::warn!(
-            "there is no checkpoint, and Redis does not tell whether it evicts keys. If this is no first start, \
+            "there is no checkpoint, and Redis does not report whether it evicts keys. If this is not the first start, \
              run `unstale sweep`. Allow +info, or unset UNSTALE_START_FROM and run `unstale adopt` once instead"
         ),
     }

@@ -23,7 +23,7 @@ impl Stream {
     pub async fn open_at(settings: &Settings, cursor: Cursor, join: Join, log_end: &LogEnd) -> Result<Self> {
         match Self::request(settings, cursor, join, log_end).await {
             Err(error) if error.mysql_code() == Some(LOG_LOST) => {
-                tracing::warn!("{error}; going on from the present");
+                tracing::warn!("{error}; continuing from the end of the binlog");
                 let StreamRequest { position, join } = StreamRequest::at_end(log_end, Join::Gap(Reason::LostLog));
                 Self::request(settings, Cursor::at(position), join, log_end).await
             }
@@ -44,7 +44,7 @@ impl Stream {
             ));
         }
         let binlog = Binlog::open(&settings.mysql, connection, &mut cursor, gtids.as_ref()).await?;
-        tracing::info!(position = %cursor.boundary(), "reading the binlog");
+        tracing::info!(cache = settings.redis.name, position = %cursor.boundary(), "reading the binlog");
         Ok(Self { binlog, cursor, join })
     }
 }

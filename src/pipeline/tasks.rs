@@ -10,7 +10,7 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use super::kept_schema::{self, KeptSchema};
 use super::reader::ReaderLink;
-use super::{start, store, visibility};
+use super::{redis_stats, start, store, visibility};
 use crate::cache::{Lease, Reply, Request, access, topology, tracking};
 use crate::config::Settings;
 use crate::counters::Counters;
@@ -123,6 +123,7 @@ impl CacheTasks {
             self.inputs.clone(),
         ));
         self.store = Some(sender);
+        self.tasks.spawn_local(redis_stats::follow(context.clone()));
         let is_cluster = context.cache.is_cluster();
         self.context = Some(context);
         Input::Connected { is_cluster }

@@ -200,7 +200,9 @@ impl Planner {
         }
         for change in changes {
             self.doubted.clear();
+            let at = change.at.clone();
             self.finish(change);
+            self.work.sweeps.reasons.place(|| at);
         }
     }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::model::{TableName, Value};
+use super::{Reason, Reasons};
+use crate::model::{TableName, Value, pack_all};
 use crate::rules::{RuleId, Rules};
 
 const MOST_BYTES: usize = 4 << 20;
@@ -15,61 +16,6 @@ const MOST_INDEXED_BYTES: usize = 16 << 20;
 const OVERHEAD: usize = 64;
 /// Beyond this many, a sweep spares no key.
 const MOST_MOVES: usize = 100_000;
-
-macro_rules! reasons {
-    ($($variant:ident $label:literal,)*) => {
-        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-        pub enum Reason { $($variant),* }
-
-        impl Reason {
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
-
-            pub fn label(self) -> &'static str {
-                match self { $(Self::$variant => $label),* }
-            }
-        }
-    };
-}
-
-reasons! {
-    Start "start",
-    Ddl "ddl",
-    NewColumn "new_column",
-    UnloggedDdl "unlogged_ddl",
-    Restart "restart",
-    Statement "statement",
-    Cascade "cascade",
-    PartialImage "partial_image",
-    SchemaMismatch "schema_mismatch",
-    BrokenRule "broken_rule",
-    Match "match",
-    LostLog "lost_log",
-    Failover "failover",
-    Xa "xa",
-    UnknownEvent "unknown_event",
-    Refused "refused",
-    Overflow "overflow",
-    Lookup "lookup",
-    Resharding "resharding",
-    Command "command",
-}
-
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Reasons(u32);
-
-impl Reasons {
-    pub fn add(&mut self, reason: Reason) {
-        self.0 |= 1 << reason as u32;
-    }
-
-    pub fn is_empty(self) -> bool {
-        self.0 == 0
-    }
-
-    pub fn iter(self) -> impl Iterator<Item = Reason> {
-        Reason::ALL.iter().copied().filter(move |reason| self.0 >> *reason as u32 & 1 != 0)
-    }
-}
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Binding {
@@ -121,6 +67,13 @@ pub struct Scope {
 impl Scope {
     pub fn is_collated(&self) -> bool {
         self.bindings.iter().any(|binding| matches!(binding, Binding::Collated(_)))
+    }
+
+    /// The bound ones of a key's parts, packed as in [`Bounds`].
+    pub fn bound_parts(&self, parts: &[impl AsRef<[u8]>]) -> Vec<u8> {
+        pack_all(
+            self.bindings.iter().zip(parts).filter(|(binding, _)| **binding != Binding::Free).map(|(_, part)| part),
+        )
     }
 
     pub fn asks_mysql(&self) -> bool {
@@ -195,7 +148,7 @@ impl Sweeps {
         let largest = self.groups.iter().max_by_key(|(_, bounds)| size(bounds)).map(|(scope, _)| scope.clone());
         let Some((mut scope, bounds)) = largest.and_then(|scope| self.groups.remove_entry(&scope)) else { return };
         self.size -= size(&bounds);
-        self.reasons.add(Reason::Overflow);
+        self.reasons.add(scope.rule, Reason::Overflow);
         scope.bindings.fill(Binding::Free);
         scope.is_narrow = false;
         let widened = self.groups.entry(scope).or_default();
@@ -204,7 +157,7 @@ impl Sweeps {
     }
 
     pub fn merge(&mut self, other: &Self, wanted: impl Fn(&Scope) -> bool) {
-        self.reasons.0 |= other.reasons.0;
+        self.reasons.merge(&other.reasons);
         for (scope, bounds) in other.iter().filter(|(scope, _)| wanted(scope)) {
             self.add(scope.clone(), bounds.parts.iter().cloned(), bounds.moves.iter().cloned());
         }
@@ -228,7 +181,7 @@ impl Sweeps {
     }
 
     pub fn size(&self) -> usize {
-        self.size + self.groups.len() * 4 * OVERHEAD
+        self.size + self.groups.len() * 4 * OVERHEAD + self.reasons.by_rule.len() * OVERHEAD / 2
     }
 }
 

@@ -80,7 +80,7 @@ impl Work {
             let invalidation = if others.iter().all(Value::is_spelled) {
                 rule.kind.for_row(&self.key, others, &mut self.buffer)
             } else {
-                self.sweeps.reasons.add(reason);
+                self.sweeps.reasons.add(id, reason);
                 rule.kind.for_key(&self.key)
             };
             let is_repeat = matches!(invalidation, Invalidation::Bump { .. }) && {
@@ -95,7 +95,7 @@ impl Work {
         if !is_exact || hints.collations.iter().any(Option::is_some) {
             // The index of cached keys serves a `match` rule. If it cannot, the job counts the sweep.
             if !is_known || hints.cascade_check.is_some() || hints.collations.iter().any(Option::is_some) {
-                self.sweeps.reasons.add(reason);
+                self.sweeps.reasons.add(id, reason);
             }
             self.add_sweep(id, rule, of_key, hints);
         }
@@ -128,10 +128,13 @@ impl Work {
 
     pub fn sweep_at(&mut self, speed: Speed, id: RuleId, rule: &Rule, table: Option<&TableName>, reason: Reason) {
         let hints = Hints { speed, ..Hints::default() };
+        if let Some(table) = table.filter(|it| rule.table.exact().is_none() && !it.table.is_empty()) {
+            self.sweeps.reasons.add_table(id, table);
+        }
         let table = table.or(rule.table.exact());
         let value = |name| table.and_then(|table| rule.table.value_of(name, table)).unwrap_or_default();
         let values: Vec<_> = rule.key.names().into_iter().map(value).collect();
-        self.sweeps.reasons.add(reason);
+        self.sweeps.reasons.add(id, reason);
         if rule.key.has_star() || !values.iter().all(Value::is_spelled) {
             return self.add_sweep(id, rule, &values, hints);
         }

@@ -19,7 +19,7 @@ pub struct DateFormat {
 impl DateFormat {
     pub fn parse(format: Option<&str>) -> Result<Self, String> {
         let format = format.unwrap_or(DAY);
-        let fault = || format!("\"{format}\" is no format of a date. Write it as for strftime, like date:%Y%m%d");
+        let fault = || format!("\"{format}\" is not a valid date format. Write it as for strftime, like date:%Y%m%d");
         let items =
             StrftimeItems::new(format).parse_to_owned().ok().filter(|_| format.contains('%')).ok_or_else(fault)?;
         let mut layouts = BTreeSet::from([String::new()]);
@@ -31,7 +31,7 @@ impl DateFormat {
             layouts = layouts.iter().flat_map(|front| own.iter().map(move |back| format!("{front}{back}"))).collect();
             if layouts.len() > MOST_LAYOUTS {
                 return Err(format!(
-                    "the format \"{format}\" can be spelled in too many ways. Use fewer names and %- fields"
+                    "the format \"{format}\" has too many possible forms. Use fewer names and %- fields"
                 ));
             }
         }

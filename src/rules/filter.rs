@@ -54,7 +54,8 @@ impl Filter {
             "div" => return divisor().map(Self::Div),
             "bool" => {
                 let words = argument.unwrap_or("false/true").split_once('/');
-                let (no, yes) = words.ok_or("bool needs the words for 0 and for the rest, as in bool:False/True")?;
+                let (no, yes) =
+                    words.ok_or("bool needs a word for 0 and one for any other value, as in bool:False/True")?;
                 return Ok(Self::Bool(unescape(no.trim()), unescape(yes.trim())));
             }
             "replace" => return Self::replacement(argument.unwrap_or_default()),

@@ -30,7 +30,7 @@ impl TablePattern {
             }
         };
         if name.database.is_empty() || name.table.is_empty() || text.len() > LONGEST_NAMES {
-            return Err(format!("\"{text}\" is no table's name. Write table or database.table"));
+            return Err(format!("\"{text}\" is not a valid table name. Write table or database.table"));
         }
         Ok(Self::of(name))
     }
@@ -59,6 +59,12 @@ impl TablePattern {
 
     pub fn matches(&self, name: &TableName, case: Case) -> bool {
         self.matches_database(&name.database, case) && fits(&self.1.table, &name.table, case)
+    }
+
+    /// Whether it fits `other` as that is written, in any letter case.
+    pub fn covers(&self, other: &Self) -> bool {
+        let fits = |own: &str, other: &str| own == other || fits(own, other, Case::Ignored);
+        fits(&self.1.database, &other.1.database) && fits(&self.1.table, &other.1.table)
     }
 
     pub fn wildcards(&self) -> usize {

@@ -145,7 +145,16 @@ pub struct Rules {
 impl Rules {
     /// Tables without a database are in `default_database`.
     pub fn parse(json: &str, default_database: Option<&str>) -> Result<Self, String> {
-        let rules = parse::rules(json, default_database)?;
+        parse::rules(json, default_database).map(Self::new)
+    }
+
+    /// The rules for which `is_wanted` holds, numbered anew.
+    pub fn only(mut self, is_wanted: impl Fn(&Rule) -> bool) -> Self {
+        self.rules.retain(is_wanted);
+        Self::new(self.rules)
+    }
+
+    fn new(rules: Vec<Rule>) -> Self {
         let (mut by_lowercase_name, mut wildcards) = (HashMap::<_, Vec<_>>::default(), Vec::new());
         for (id, rule) in rules.iter().enumerate() {
             match rule.table.exact() {
@@ -153,7 +162,7 @@ impl Rules {
                 None => wildcards.push(id),
             }
         }
-        Ok(Self { rules, by_lowercase_name, wildcards })
+        Self { rules, by_lowercase_name, wildcards }
     }
 
     pub fn ids(&self) -> std::ops::Range<RuleId> {
@@ -167,6 +176,15 @@ impl Rules {
         ids.retain(|id| self.rules[*id].table.matches(table, case));
         ids.sort_unstable();
         ids
+    }
+
+    /// The rules on the table that `text` names, as a rule or MySQL would. Without a database, it may be in any.
+    pub fn named(&self, text: &str) -> Vec<RuleId> {
+        let is_on = |rule: &Rule| {
+            let name = TablePattern::parse(text, Some(rule.table.database())).ok();
+            name.is_some_and(|name| rule.table.covers(&name))
+        };
+        self.ids().filter(|id| is_on(&self[*id])).collect()
     }
 
     /// What goes before the members of this rule's sets. Rules that share the sets share the work, since the first to

@@ -22,7 +22,7 @@ pub fn without_comments(text: &str) -> Result<String, String> {
     // A last comment needs its line's end.
     let mut json = format!("{text}\n");
     json_strip_comments::strip(&mut json)
-        .map_err(|_| "a / outside a string begins no comment. Write // to the end of the line, or /* and */")?;
+        .map_err(|_| "a / outside a string must begin a comment. Write // to the end of the line, or /* and */")?;
     // The line breaks in a comment have gone too, and errors must name the right line.
     text.match_indices('\n').for_each(|(at, _)| json.replace_range(at..=at, "\n"));
     Ok(json)
@@ -44,7 +44,7 @@ pub fn rules(text: &str, default_database: Option<&str>) -> Result<Vec<Rule>, St
                 continue;
             }
             if rule.is_bloom() && !filters.insert(rule.key.prefix().to_owned()) {
-                return Err(format!("two rules keep the Bloom filter \"{}\". Give each a key of its own", rule.key));
+                return Err(format!("two rules write the Bloom filter \"{}\". Give each a key of its own", rule.key));
             }
             rules.push(rule);
         }
@@ -100,11 +100,11 @@ impl RuleJson {
         let query = |sql: &Option<String>| sql.as_deref().map(Query::parse).transpose();
         let ttl = self.ttl.as_deref().map(|text| {
             let ttl = humantime::parse_duration(text.trim()).ok().filter(|ttl| ttl.as_millis() > 0);
-            ttl.ok_or(format!("the ttl \"{text}\" is no duration. Write it like 90s or 1h"))
+            ttl.ok_or(format!("the ttl \"{text}\" is not a valid duration. Write it like 90s or 1h"))
         });
         let redis_type = self.r#type.as_ref().map(|name| name.trim().to_lowercase());
         if let Some(name) = redis_type.as_deref().filter(|name| !REDIS_TYPES.contains(name)) {
-            return Err(format!("\"{name}\" is no type of key. Use one of: {}", REDIS_TYPES.join(", ")));
+            return Err(format!("\"{name}\" is not a Redis key type. Use one of: {}", REDIS_TYPES.join(", ")));
         }
         let value = query(&self.value)?;
         let kind = self.kind(&key, value.as_ref(), &mut templates)?;
@@ -136,7 +136,7 @@ impl RuleJson {
         }
         if let Some(name) = rule.names().into_iter().find(|name| wildcard_number(name) > Some(rule.table.wildcards())) {
             return Err(format!(
-                "{{{name}}} is what a * in the table's name matched, and the name has too few. Add one"
+                "{{{name}}} is what a * in the table's name matched, but the name has too few *. Add one"
             ));
         }
         let identified = || rule.key.placeholders.iter().flat_map(Placeholder::identified_names);
@@ -163,7 +163,7 @@ impl RuleJson {
         }
         if key.prefix().starts_with("unstale:") {
             return Err(format!(
-                "\"{text}\" begins with unstale:, which is kept for the checkpoint. Use another prefix"
+                "\"{text}\" begins with unstale:, which is reserved for the checkpoint. Use another prefix"
             ));
         }
         Ok(key)
@@ -219,7 +219,7 @@ fn check_combination(given: &[&str]) -> Result<(), String> {
         );
     }
     if has(&"field") && has(&"value") {
-        return Err("\"value\" gives a whole key's bytes, so it cannot go with \"field\". Remove one".into());
+        return Err("\"value\" returns the value of a whole key, so it cannot go with \"field\". Remove one".into());
     }
     match NEEDS.iter().find(|(member, partners)| has(member) && !partners.iter().any(has)) {
         Some((member, partners)) => Err(format!("\"{member}\" needs \"{}\" beside it", partners.join("\" or \""))),

@@ -31,7 +31,7 @@ impl Query {
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut lexer = Lexer::new(text.as_bytes());
         if !lexer.clone().next().is_some_and(|first| first.is_any(&["SELECT", "WITH"]) || first == Token::Mark(b'(')) {
-            return Err(format!("\"{text}\" is no query. It must begin with SELECT or WITH"));
+            return Err(format!("\"{text}\" is not a query. It must begin with SELECT or WITH"));
         }
         let mut query = Self {
             sql: String::new(),
@@ -44,7 +44,9 @@ impl Query {
         while let Some(token) = lexer.next() {
             let mark = lexer.offset() - 1;
             match token {
-                Token::Mark(b'?') => return Err(format!("\"{text}\" holds a ?. Write :column to pass a row's value")),
+                Token::Mark(b'?') => {
+                    return Err(format!("\"{text}\" contains a ?. Write :column to pass a row's value"));
+                }
                 Token::Mark(b':') => {
                     let Some(name) = lexer.name() else { continue };
                     query.sql += &text[copied..mark];

@@ -77,7 +77,7 @@ impl<'a> TemplateReader<'a> {
                     self.placeholder(inside).and_then(|it| template.push(it)).map_err(fault)?;
                     used = inside.len() + 2;
                 }
-                '}' => return Err(fault("a } closes nothing. Write }} for a brace".into())),
+                '}' => return Err(fault("a } has no matching {. Write }} for a brace".into())),
                 '*' if has_stars => template.parts.push(Part::Star),
                 _ => template.push_literal(&rest[..used]),
             }
@@ -306,7 +306,7 @@ mod tests {
         for (template, words) in [
             ("a:{id", "not closed"),
             ("a:{id:{b}", "not closed"),
-            ("a:id}", "closes nothing"),
+            ("a:id}", "no matching"),
             ("a:{}", "empty"),
             ("a:{id|shout}", "shout"),
             ("a:{@tabel}", "@table"),

@@ -75,7 +75,7 @@ fn audit_covers_every_kind_of_rule_and_counts_what_it_cannot_compare() {
         &dry,
         &["audit", "--fix"],
         1,
-        &[&causes[..], &["\"lookup\"", "keeps the filter", "(would be deleted)"]].concat(),
+        &[&causes[..], &["\"lookup\"", "updating the Bloom filter", "(would be deleted)"]].concat(),
     );
     cache.kept(["user:1"]);
     let daemon = dry.unset("DRY_RUN");
@@ -141,7 +141,7 @@ fn live_writes_raise_no_alarm_and_hide_no_stale_key() {
     for outcome in &found {
         assert!(outcome.stdout.contains("\n1 stale of") && outcome.stdout.contains("stale: user:200"), "{outcome:?}");
     }
-    assert!(found.iter().any(|outcome| outcome.stdout.contains("changed while it was watched")), "{found:?}");
+    assert!(found.iter().any(|outcome| outcome.stdout.contains("changed during the audit")), "{found:?}");
 }
 
 #[test]
@@ -155,7 +155,7 @@ fn a_key_without_a_row_is_not_stale_if_another_primary_may_have_it() {
     assert_eq!(stale(&daemon), ["user:1", "user:900"]);
 
     let _neighbour = Daemon::new(&second, &cache, r#"{"shard.users": "user:{id}"}"#).started();
-    ends(&daemon, &["audit", "--fix"], 1, &["0 fresh, 1 stale", "1 may be another primary's"]);
+    ends(&daemon, &["audit", "--fix"], 1, &["0 fresh, 1 stale", "1 may belong to another MySQL primary"]);
     assert_eq!(cache.keys("user:*"), ["user:900"]);
 }
 

@@ -21,8 +21,8 @@ fn check_shows_every_kind_of_rule_and_changes_nothing(flavour: Flavour) {
         "such as users:ids [",
         "such as rights:1",
         "but there is app:mail:ann@x",
-        "rows give 1 of 2 tried",
-        "no TTL on 2 of 2 keys tried, and no row gives user:9",
+        "found a row for 1 of 2 keys tried",
+        "no TTL on 2 of 2 keys tried, and no row maps to user:9",
         "no rule covers app:mail:ann@x (1)",
         "noeviction",
         "SET GLOBAL sync_binlog = 1",
@@ -132,7 +132,7 @@ fn check_tells_a_key_that_has_the_shape_from_one_that_a_row_gives() {
         &format!("card.{}", mysql.value("SELECT MD5('1:')")),
         "few:7",
     ]);
-    check(r#"{"t": "p:{uid}"}"#, 1, &[r#"Rows do with "p:{uid|uuid}""#]);
+    check(r#"{"t": "p:{uid}"}"#, 1, &[r#"Rows do map to them with "p:{uid|uuid}""#]);
     check(r#"{"t": "card.{id|md5}"}"#, 1, &[r#""let": {"id_and_colon":"{id}:"}"#]);
     check(
         r#"{"t": "few:{id}"}"#,
@@ -143,7 +143,7 @@ fn check_tells_a_key_that_has_the_shape_from_one_that_a_row_gives() {
         cache.seed([format!("t:{id}"), format!("other:{}", id + 1)]);
         cache.run(("SET", format!("list:{id}"), "[]"));
     }
-    check(r#"{"t": "other:{id}"}"#, 1, &["no row gives one, so it deletes none"]);
+    check(r#"{"t": "other:{id}"}"#, 1, &["no row maps to any of them, so it deletes none"]);
     let right = r#"{"t": ["p:{uid|uuid}", {"key": "card.{h|md5}", "let": {"h": "{id}:"}}, "t:{id}"], "child": ["t:{t}", "list:{t}"]}"#;
     assert!(!check(right, 0, &[]).contains("it fits keys"));
 }
@@ -154,7 +154,7 @@ fn a_table_that_is_too_large_to_be_sure_gives_a_warning() {
     let (mysql, cache) = (MySql::shared(Flavour::main(), &setup), Redis::default());
     cache.seed((0..20).flat_map(|n| [format!("h:{n:032}"), format!("t:-{}", n + 1)]));
     ends(&Daemon::new(&mysql, &cache, r#"{"t": "h:{id|md5}"}"#), &["check"], 0, &["too large to be sure"]);
-    ends(&Daemon::new(&mysql, &cache, r#"{"t": "t:{id}"}"#), &["check"], 1, &["no row gives one"]);
+    ends(&Daemon::new(&mysql, &cache, r#"{"t": "t:{id}"}"#), &["check"], 1, &["no row maps to any of them"]);
 }
 
 #[test]
@@ -164,9 +164,13 @@ fn check_names_the_database_that_has_the_keys_and_says_each_kind_of_thing_once()
     cache.run(("MOVE", "a:u1@example.com", 3));
     cache.run(("MOVE", "other", 4));
     let daemon = Daemon::new(&mysql, &cache, r#"{"users": ["a:{email}", "b:{email}", "c:{email}"]}"#);
-    let said =
-        ends(&daemon, &["check"], 0, &["end UNSTALE_REDIS_URL with /3", "Likewise \"b:{email}\" on app.users, \"c:"])
-            .stdout;
+    let said = ends(
+        &daemon,
+        &["check"],
+        0,
+        &["end UNSTALE_REDIS_URL with /3", "The same goes for \"b:{email}\" on app.users, \"c:"],
+    )
+    .stdout;
     assert!(said.matches("ignores letter case").count() == 1 && !said.contains("/4"));
 }
 

@@ -116,5 +116,5 @@ fn nothing_is_suggested_for_data_that_mentions_a_row() {
         cache.run(("SET", format!("cart:{n}"), "sku7x2"));
     }
     let daemon = Daemon::new(&mysql, &cache, "{}").unset("RULES");
-    assert!(!ends(&daemon, &["keys", "--suggest"], 1, &[]).stdout.contains("rows give"));
+    assert!(!ends(&daemon, &["keys", "--suggest"], 1, &[]).stdout.contains("found a row for"));
 }

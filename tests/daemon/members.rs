@@ -147,7 +147,7 @@ fn check_explain_audit_and_keys_follow_the_sets() {
     let wrong = |rules: &str| Daemon::new(&mysql, &cache, rules);
     ends(&wrong(r#"{"users": "tag:{id}"}"#), &["check"], 1, &["lists cached keys such as q:", "Write \"members\""]);
     ends(&wrong(r#"{"users": {"members": "tag:{id}", "prefix": "x"}}"#), &["check"], 0, &["list no cached key"]);
-    assert!(!ends(&daemon, &["check"], 0, &["rows give 3 of 3"]).stdout.contains("no rule covers"));
+    assert!(!ends(&daemon, &["check"], 0, &["found a row for 3 of 3"]).stdout.contains("no rule covers"));
     ends(&daemon, &["keys", "--fail-uncovered"], 0, &["q:{hex}"]);
     ends(&daemon, &["explain", "users", "id=2"], 0, &["tag:2  lists 1 key", "    q:0"]);
     mysql.sql("UPDATE users SET email = 'new' WHERE id = 2");

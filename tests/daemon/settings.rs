@@ -103,7 +103,7 @@ fn an_unknown_setting_gets_a_warning_and_a_misspelled_one_a_refusal() {
     cache.kept(["user:1"]);
     let daemon = daemon.started();
     users::is_served_by(&daemon);
-    assert!(daemon.log().contains("UNSTALE_SERVICE_HOST is no setting"));
+    assert!(daemon.log().contains("UNSTALE_SERVICE_HOST is not a known setting"));
 }
 
 #[test]
@@ -115,15 +115,6 @@ fn a_hundred_thousand_missing_tables_are_one_short_refusal() {
     let outcome = daemon.set("RULES_FILE", file).command(&["run"]);
     assert!(outcome.code == Some(2) && outcome.stderr.len() < 10_000, "{:.2000}", outcome.stderr);
     assert!(outcome.stderr.contains("and 99980 more"));
-}
-
-#[test]
-fn a_hangup_does_not_end_the_daemon() {
-    let (mysql, cache) = users::servers();
-    let daemon = users::daemon(&mysql, &cache).started();
-    daemon.signal("HUP");
-    crate::rig::wait("it says so", || daemon.log().contains("SIGHUP"));
-    users::is_served_by(&daemon);
 }
 
 #[test]

@@ -41,7 +41,7 @@ fn a_spared_key_shows_until_it_is_protected_expires_or_has_its_type_in_the_rule(
     fill(&cache);
     let mut daemon = Daemon::new(&mysql, &cache, BY_EMAIL).unset("START_FROM").delay("50ms");
     ends(&daemon, &["check"], 1, &["UNSTALE_PROTECT", "\"type\""]);
-    ends(&daemon, &["sweep"], 1, &["spared"]);
+    ends(&daemon, &["sweep"], 1, &["were not deleted"]);
     daemon.start();
     daemon.settle();
     daemon.stop();

@@ -4,15 +4,17 @@ use crate::rig::{Authority, Cluster, Port, Redis, Sentinel, wait};
 use crate::users;
 
 #[test]
-fn hosts_that_are_not_one_cluster_are_refused() {
+fn hosts_that_are_not_one_cluster_each_get_the_deletes() {
     let ((mysql, alone), other, cluster) = (users::servers(), Redis::default(), Cluster::default());
     let with = |one: u16, two: u16| {
         users::daemon(&mysql, &cluster).set("REDIS_URL", format!("redis://127.0.0.1:{one},127.0.0.1:{two}"))
     };
-    for (one, two) in
-        [(alone.port(), other.port()), (cluster.port(), alone.port()), (Port::claim().number, alone.port())]
-    {
-        with(one, two).refuses(&["not one Cluster"]);
+    for (one, two) in [(&*alone, &*other), (&*cluster, &*alone)] {
+        let _daemon = with(one.port(), two.port()).started();
+        two.seed(["user:1"]);
+        users::change_one(&mysql, one);
+        one.gone(["user:1"]);
+        two.gone(["user:1"]);
     }
     users::is_served_by(&with(cluster.nodes[0].port(), cluster.nodes[1].port()).started());
 }

@@ -46,7 +46,7 @@ impl Authority {
     /// Issues a certificate for a name such as `IP:127.0.0.1`, and returns its path and its key's.
     pub fn issue(&self, name: &str) -> (String, String) {
         let serial = fastrand::u32(1..);
-        self.0.write("extensions", format!("subjectAltName = {name}\nextendedKeyUsage = serverAuth\n"));
+        self.0.write("extensions", format!("subjectAltName = {name}\nextendedKeyUsage = serverAuth, clientAuth\n"));
         self.openssl(&format!("req -config config {NEW_KEY} -keyout {serial}.key -out request -subj /CN=server"));
         self.openssl(&format!(
             "x509 -req -in request -CA ca.pem -CAkey ca.key -set_serial {serial} -days 2 -extfile extensions \

@@ -113,7 +113,7 @@ impl Process {
     }
 
     /// Starts one of the servers of `scripts/servers`.
-    pub(super) fn launch_server(&mut self, options: &[String]) {
+    pub fn launch_server(&mut self, options: &[String]) {
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/servers"));
         command.args(["run", &self.name]).arg(self.dir.path()).arg(self.port().to_string()).args(options);
         self.launch(&mut command);

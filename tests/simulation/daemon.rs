@@ -174,6 +174,7 @@ fn act(world: &mut World, daemon: usize, action: Action) {
             world.daemons[daemon].caught_up = world.time_of(until);
             invariants::sync_is_not_early(world, daemon);
         }
+        Action::CaughtUpOn(..) => {}
         Action::CountSweeps(reasons) => world.seen.extend(reasons.iter().map(|reason| reason.label())),
         Action::CountUnwatched(_) => drop(world.seen.insert("a watch that was cut short")),
         Action::Connect { name, .. } => connect(world, daemon, name),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use unstale::engine::{Batch, Input, Job, JobReport, Pass, Queue, Refreshed, Refusals, SweepClass};
 use unstale::model::{Held, Slots, WatchedKey};
-use unstale::plan::{Reason, Reasons, Speed, Sweeps, Work};
+use unstale::plan::{Reason, Speed, Sweeps, Work};
 
 use crate::daemon::Task;
 use crate::reader::{read_again, transaction_of};
@@ -48,7 +48,6 @@ pub fn run(world: &mut World, task: Task, queue: Queue, job: Job) {
             world.seen.insert("a sweep that was handed on");
             let large = running.report.hand_on(SweepClass::Large);
             large.merge(&sweeps, |_| true);
-            large.reasons = Reasons::default();
         }
         Job::Sweep(_, sweeps) => {
             running.keys = sweeps.rules().collect::<BTreeSet<_>>().into_iter().flat_map(Key::all_of).collect();

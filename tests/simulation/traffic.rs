@@ -28,7 +28,7 @@ pub fn schedule(world: &mut World, until: Time) {
 
 pub fn sync(world: &mut World, daemon: usize) {
     let until = world.instant() + Duration::from_millis(30);
-    daemon::send(world, daemon, 0, Input::Sync { until });
+    daemon::send(world, daemon, 0, Input::Sync { until, rules: None });
 }
 
 fn commit(world: &mut World) {

@@ -52,11 +52,13 @@ impl Item<'_> {
     pub async fn look(&self, context: &Context, filter: &[u8]) -> Result<Look> {
         let item = self.template.rendered(&self.values);
         let verdict = match bloom::admits(&context.cache, filter, &item).await? {
-            Answer::FailsOpen => Verdict::NotCompared("no daemon keeps the filter now, so it admits every item".into()),
+            Answer::FailsOpen => {
+                Verdict::NotCompared("no daemon is updating the Bloom filter, so it admits every item".into())
+            }
             Answer::Admitted => Verdict::Fresh,
             Answer::Denied => match self.rows(context).await {
                 Ok(rows) if rows.iter().any(|row| self.template.rendered(row) == item) => {
-                    Verdict::Stale("the filter denies a row that is there".into())
+                    Verdict::Stale("the filter denies a row that exists".into())
                 }
                 Ok(_) => Verdict::NotCached,
                 Err(error) => Verdict::NotCompared(error.to_string()),

@@ -23,7 +23,7 @@ use crate::rules::{Colons, KeyShapes, Pattern, Placeholder, Query, Rule, RuleId}
 const MOST_TABLES: usize = 64;
 /// Keys that are compared of those that one set lists.
 const MOST_LISTED: usize = 20;
-const IRREVERSIBLE: &str = "a filter hides which row the key names";
+const IRREVERSIBLE: &str = "the row cannot be found from the key, because of a filter such as md5";
 
 pub struct Family<'a> {
     context: &'a Context,
@@ -187,9 +187,9 @@ impl<'a> Member<'a> {
     /// A part for each placeholder, or `None` if the target is not this rule's.
     fn cut(&self, target: &RowKey) -> Result<Option<Vec<Vec<u8>>>, Cause> {
         if !self.rule.kind.caches_rows() && !self.rule.lists_keys() {
-            return Err("a counter holds no row".into());
+            return Err("a counter has no row to compare with".into());
         } else if self.rule.key.has_star() {
-            return Err("a \"match\" key has a part that no column gives".into());
+            return Err("a \"match\" key has a part that comes from no column".into());
         } else if self.field.is_some() != target.detail.is_some() && !self.rule.lists_keys() {
             return Ok(None);
         }
@@ -201,7 +201,7 @@ impl<'a> Member<'a> {
                 cuts.len() > 1
             });
             if is_ambiguous {
-                return Err("the key can be cut into values in more than one way".into());
+                return Err("the key can be split into column values in more than one way".into());
             }
             let Some(parts) = cuts.pop() else { return Ok(None) };
             all.extend(parts.into_iter().map(Vec::from));
@@ -247,7 +247,7 @@ impl<'a> Member<'a> {
         let named = self.tables.iter().filter(is_named).filter_map(|name| Some((name, schema.table(name)?)));
         let tables: Vec<_> = named.take(MOST_TABLES + 1).collect();
         if !tables.iter().all(|(_, table)| is_unique(&self.placeholders, table)) {
-            return Err("the key names no single row, and the rule has no \"value\"".into());
+            return Err("the key does not identify a single row, and the rule has no \"value\"".into());
         }
         if tables.is_empty() { Err("its table is gone".into()) } else { Ok(tables) }
     }

@@ -8,6 +8,7 @@ mod report;
 mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
 use std::time::Duration;
 
 use super::output::{Progress, count};
@@ -36,20 +37,20 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 /// The sample is drawn from the keys that a scan meets in this time.
 const LONGEST_SCAN: Duration = Duration::from_secs(60);
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Options {
     /// Only the rules on these tables
     #[arg(value_name = "TABLE")]
     tables: Vec<String>,
     /// Compare this key, and no sample. May be given several times
     #[arg(long = "key", value_name = "KEY")]
-    keys: Vec<std::ffi::OsString>,
+    keys: Vec<OsString>,
     /// Delete the stale keys
     #[arg(long)]
     fix: bool,
     /// Print the whole report as JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
     /// The most keys to compare for each rule
     #[arg(long, value_name = "KEYS", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
     sample: u32,
@@ -77,6 +78,33 @@ struct Auditor<'a> {
 
 /// Whether no key is stale, as far as any could be compared.
 pub async fn run(settings: Settings, options: Options) -> Result<bool> {
+    let (report, fixed) = examine(settings, &options).await?;
+    if options.json {
+        super::output::say_json(&report)
+    } else {
+        report.show()
+    }
+    fixed.map(|()| report.ok)
+}
+
+/// Whether the key is cached, and if so whether it is right, in words.
+pub async fn state_of(settings: Settings, key: &OsStr) -> Result<String> {
+    let options = Options { tables: Vec::new(), keys: vec![key.into()], fix: false, json: false, sample: 1000 };
+    let (report, _) = examine(settings, &options).await?;
+    let cause = report.rules.iter().find_map(|tally| tally.not_compared.keys().next());
+    Ok(match (report.stale.first(), cause) {
+        (Some(stale), _) => format!("cached and STALE: {}", stale.reason),
+        _ if report.rules.iter().any(|tally| tally.fresh > 0) => "cached and fresh".into(),
+        (_, Some(cause)) => format!("cached, but not compared with MySQL: {cause}"),
+        _ if report.rules.iter().any(|tally| tally.elsewhere > 0) => {
+            "cached, and its row may be on another primary".into()
+        }
+        _ => "not cached".into(),
+    })
+}
+
+/// With how `--fix` went.
+async fn examine(settings: Settings, options: &Options) -> Result<(Report, Result<()>)> {
     let mut servers = Servers::connect(settings, &options.tables, options.fix).await?;
     let ids = servers.ids();
     let Servers { context, schema, shapes, .. } = &mut servers;
@@ -84,7 +112,7 @@ pub async fn run(settings: Settings, options: Options) -> Result<bool> {
     let (rules, most) = (&settings.rules, options.sample as usize);
     let is_bloom = |id: RuleId| rules[id].is_bloom();
 
-    let mut sample = pick_keys(context, shapes, &ids, &options).await?;
+    let mut sample = pick_keys(context, shapes, &ids, options).await?;
 
     let (groups, tables) = (families(rules, &ids), tables_by_rule(rules, schema));
     let mut mysql = Connection::open(&settings.mysql).await?;
@@ -168,12 +196,7 @@ pub async fn run(settings: Settings, options: Options) -> Result<bool> {
         report.rules.retain(|tally| !tally.is_empty());
     }
     report.ok = report.stale.is_empty() && fixed.is_ok() && !report.compared_none();
-    if options.json {
-        super::output::say_json(&report)
-    } else {
-        report.show()
-    }
-    fixed.map(|()| report.ok)
+    Ok((report, fixed))
 }
 
 /// Those that were asked for, or else a sample.
@@ -264,7 +287,7 @@ impl Auditor<'_> {
                 match self.look(&subject).await? {
                     look if look == first => suspects.push((subject, first)),
                     Look { verdict: Verdict::NotCompared(cause), .. } => tally.add(Verdict::NotCompared(cause)),
-                    _ => tally.add(Verdict::NotCompared("it changed while it was watched".into())),
+                    _ => tally.add(Verdict::NotCompared("it changed during the audit".into())),
                 }
                 progress.show(round.into(), || count(suspects.len(), "key"));
             }

@@ -90,7 +90,10 @@ impl Report {
                 say!("  {} not cached", tally.not_cached);
             }
             if tally.elsewhere > 0 {
-                say!("  {} may be another primary's: no row here, and its daemon has this rule too", tally.elsewhere);
+                say!(
+                    "  {} may belong to another MySQL primary: there is no row here, and that primary's daemon has this rule too",
+                    tally.elsewhere
+                );
             }
             tally.not_compared.iter().for_each(|(cause, keys)| say!("  {keys} not compared: {cause}"));
         }
@@ -112,7 +115,10 @@ impl Report {
         say!("\n{} stale of {} compared; {uncompared} not compared.", self.stale.len(), count(compared, "key"));
         let elsewhere: u64 = self.rules.iter().map(|tally| tally.elsewhere).sum();
         if elsewhere > 0 {
-            say!("{} without a row here may be another primary's. Audit that one too.", count(elsewhere, "key"));
+            say!(
+                "{} without a row here may belong to another MySQL primary. Audit that one too.",
+                count(elsewhere, "key")
+            );
         }
         if self.compared_none() {
             say!(
@@ -122,7 +128,7 @@ impl Report {
         } else if !self.sampled_all_keys {
             let advice =
                 if self.stale.is_empty() { "" } else { " Others may be stale too; `unstale sweep` clears all." };
-            say!("This was a sample; --sample widens it.{advice}");
+            say!("This was a sample; raise --sample to compare more keys.{advice}");
         }
     }
 }

@@ -109,7 +109,7 @@ pub fn by_rows(content: &Content, data: &Json, sources: &[Source], is_listed: bo
     };
     match rows.iter().map(|row| by_columns(content, &row.members, sources)).min_by_key(rank) {
         Some(verdict) => verdict,
-        None if is_listed => Err("a listed value that is not the set's own row".into()),
+        None if is_listed => Err("a key that the set lists, whose value is not the set's own row".into()),
         None if is_absence(content) => by_columns(content, &BTreeMap::new(), sources),
         None => Err("not an object or a hash, and the rule has no \"value\"".into()),
     }
@@ -151,10 +151,10 @@ pub fn by_value(content: &Content, truth: Option<&[u8]>) -> Result<Verdict, Caus
         (Content::Bytes(_), None) => Ok(Verdict::Stale(GONE.into())),
         (Content::Bytes(cached), Some(truth)) => match spelling::bytes(cached, truth) {
             Likeness::Same => Ok(Verdict::Fresh),
-            Likeness::Unsure => Err("it may be another spelling of what \"value\" gives".into()),
-            Likeness::Differs => Ok(Verdict::Stale("differs from what \"value\" gives".into())),
+            Likeness::Unsure => Err("it may be the result of \"value\" in another format".into()),
+            Likeness::Differs => Ok(Verdict::Stale("differs from the result of \"value\"".into())),
         },
-        _ => Err("a hash, where \"value\" gives a string".into()),
+        _ => Err("a hash, but \"value\" returns a string".into()),
     }
 }
 
@@ -178,7 +178,7 @@ fn by_columns(content: &Content, members: &BTreeMap<String, Json>, sources: &[So
         // A row in only one of several tables, or one that is marked as deleted, may be absent to the application.
         return match sources {
             [source] if !source.is_soft_deleted() => Ok(Verdict::Stale("cached as absent, but there is a row".into())),
-            _ => Err("cached as absent, and its row may not count".into()),
+            _ => Err("cached as absent, and the application may treat its row as deleted".into()),
         };
     }
 
@@ -197,7 +197,7 @@ fn by_columns(content: &Content, members: &BTreeMap<String, Json>, sources: &[So
     match worst {
         Likeness::Same => Ok(Verdict::Fresh),
         Likeness::Unsure => {
-            Err(format!("nothing differs, but {} may be spelled another way", columns.first().unwrap_or(&"")))
+            Err(format!("nothing differs, but {} may be in another format", columns.first().unwrap_or(&"")))
         }
         Likeness::Differs => Ok(Verdict::Stale(format!("differs in {}", Vec::from_iter(columns).join(", ")))),
     }

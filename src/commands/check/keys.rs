@@ -21,8 +21,8 @@ const SCAN_ELSEWHERE: Limits = Limits { kept: 1, looked_at: 20_000, time: Durati
 const MOST_DATABASES: usize = 16;
 /// Sets of one rule that are opened, and members of each.
 const MOST_SETS: usize = 10;
-const SPARED_REMEDY: &str = "If it is no cache, list it in UNSTALE_PROTECT. If it is, give it a TTL or add \
-    \"type\": \"set\" (or list, zset, stream) to the rule. Telling a TTL needs +type +pttl in the ACL";
+const SPARED_REMEDY: &str = "If it is not cached data, list it in UNSTALE_PROTECT. If it is, give it a TTL or add \
+    \"type\": \"set\" (or list, zset, stream) to the rule. Reading a key's type and TTL needs +type +pttl in the ACL";
 
 pub async fn check(
     settings: &Settings,
@@ -42,7 +42,7 @@ pub async fn check(
         let fitting = sample.by_rule.remove(&id).unwrap_or_default();
         report.rules[id].fitting_keys = Some(fitting.count);
         if let Some(key) = fitting.spared.as_deref().map(printable) {
-            let what = "is a list, set, sorted set or stream without a TTL, which sweeps spare";
+            let what = "is a list, set, sorted set or stream without a TTL, which sweeps do not delete";
             report.rule_problem("spared keys", rule, format!("{key:.200} fits it, but {what}. {SPARED_REMEDY}"));
         }
         check_sets(&sampler, rule, &fitting, report).await?;
@@ -57,7 +57,7 @@ pub async fn check(
     if !uncovered.is_empty() && !rules.is_empty() {
         let named =
             some_of(uncovered.iter().map(|family| format!("{:.100} ({})", family.to_string(), family.count)), 8);
-        let remedy = "`unstale keys --suggest` finds rules. List what is no cache in UNSTALE_PROTECT";
+        let remedy = "`unstale keys --suggest` finds rules. List keys that are not cached data in UNSTALE_PROTECT";
         report.warning("uncovered keys", format!("no rule covers {named}. {remedy}"));
     }
     check_other_databases(&sampler, report).await
@@ -88,14 +88,14 @@ async fn check_lifetimes(
 ) -> Result<usize> {
     let lifetimes = inspect::lifetimes(cache, fitting.keys.iter().map(Vec::as_slice)).await?;
     if lifetimes.contains(&Lifetime::Unknown) {
-        report.warning("redis", "Redis does not tell which keys lack a TTL. Run: ACL SETUSER <user> +pttl");
+        report.warning("redis", "Redis does not report which keys lack a TTL. Run: ACL SETUSER <user> +pttl");
     }
     let endless: Vec<_> = fitting.keys.iter().zip(lifetimes).filter(|(_, it)| *it == Lifetime::Endless).collect();
     let without_row = endless.iter().map(|(key, _)| *key).filter(|key| !given.contains(*key));
     if let Some(key) = rows::with_content(cache, without_row, 1).await?.first() {
         let (tried, key) = (count(fitting.keys.len(), "key"), printable(key));
-        let remedy = "If they are not cache, narrow the rule or list them in UNSTALE_PROTECT";
-        let message = format!("no TTL on {} of {tried} tried, and no row gives {key:.200}. {remedy}", endless.len());
+        let remedy = "If they are not cached data, narrow the rule or list them in UNSTALE_PROTECT";
+        let message = format!("no TTL on {} of {tried} tried, and no row maps to {key:.200}. {remedy}", endless.len());
         report.rule_warning("lifetimes", rule, message);
     }
     Ok(endless.len())
@@ -154,7 +154,7 @@ async fn check_other_databases(sampler: &Sampler<'_>, report: &mut Report) -> Re
     let others = inspect::databases(cache).await?.into_iter().filter(|number| *number != own && !wanted.is_empty());
     for number in others.take(MOST_DATABASES) {
         // An account or a proxy may allow no other database.
-        let Ok(cache) = &topology::connect(&settings.redis.in_database(number), false).await else { continue };
+        let Ok(cache) = &topology::connect(&settings.redis.in_database(number)?, false).await else { continue };
         let Ok(sample) = Sampler { settings, cache, shapes, wanted }.take(SCAN_ELSEWHERE, |_, _| {}).await else {
             continue;
         };

@@ -11,9 +11,8 @@ use crate::observe::logging;
 use crate::rules::KeyShapes;
 use report::{Report, RuleReport};
 
-/// Whether there is no problem.
-pub async fn run(environment: &Environment, json: bool) -> bool {
-    let (settings, problems) = Settings::read_what_works(environment);
+/// Whether there is no problem. `problems` are those of the settings.
+pub async fn run(environment: &Environment, settings: Settings, problems: Vec<String>, json: bool) -> bool {
     let mut report = Report::default();
     let of_logging = logging::subscriber(environment).err().map(|error| error.to_string());
     problems.into_iter().chain(of_logging).for_each(|problem| report.problem("settings", problem));

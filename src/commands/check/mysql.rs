@@ -128,11 +128,11 @@ fn check_case(rule: &Rule, tables: &[TableName], schema: &Schema, report: &mut R
         let collation = tables.iter().find_map(|table| schema.table(table)?.column(name)?.kind.caseless_collation());
         let Some(collation) = collation else { continue };
         let (topic, harm) = if rule.is_bloom() {
-            ("letter case in filters", "the filter denies a row that is asked for in another case")
+            ("letter case in filters", "the filter denies a row that is asked for in another letter case")
         } else {
-            ("letter case", "a key that is cached in another case than the row's is never deleted")
+            ("letter case", "a key that is cached in a letter case other than the row's is never deleted")
         };
-        let remedy = format!("Write {{{name}|lower}}, and lower the case in the application too");
+        let remedy = format!("Write {{{name}|lower}}, and use lower case in the application too");
         return report.rule_warning(
             topic,
             rule,

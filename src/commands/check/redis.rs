@@ -2,6 +2,7 @@
 
 use super::{Report, keys};
 use crate::cache::{Cache, access, inspect, topology};
+use crate::commands::output::some_of;
 use crate::config::Settings;
 use crate::error::{Error, Result};
 use crate::jobs::startup;
@@ -30,7 +31,7 @@ pub async fn check(settings: &Settings, schema: &Schema, mut shapes: KeyShapes, 
             let glob = rule.key.glob();
             report.problem(
                 "key access",
-                format!("the rule {rule}: Redis bars its keys. Allow them with ACL SETUSER <user> ~{glob} +unlink"),
+                format!("the rule {rule}: the Redis ACL denies access to its keys. Allow them with ACL SETUSER <user> ~{glob} +unlink"),
             );
         }
     }
@@ -55,6 +56,17 @@ async fn check_server(cache: &Cache, report: &mut Report) -> Result<()> {
     if has("role", "slave") {
         report.problem("redis", "UNSTALE_REDIS_URL names a replica. Point it at the primary, or at Sentinel");
     }
+    let replicas: Vec<_> = nodes.iter().flatten().filter_map(|(name, facts)| replica_in(name, facts)).collect();
+    if !replicas.is_empty() {
+        report.warning(
+            "redis replicas",
+            format!(
+                "Redis has replicas: {}. /sync waits for the primary alone, so a read from a replica can get a deleted \
+                 value for as long as that replica lags. Read from the primary where you rely on /sync",
+                some_of(replicas, 10)
+            ),
+        );
+    }
     if has("maxmemory_policy", "noeviction") {
         report.warning(
             "redis",
@@ -64,11 +76,18 @@ async fn check_server(cache: &Cache, report: &mut Report) -> Result<()> {
     } else if !nodes.iter().any(|info| info.contains_key("maxmemory_policy")) {
         report.warning(
             "redis",
-            "Redis does not tell its eviction policy. See that maxmemory-policy is LRU or LFU, or run: \
+            "Redis does not report its eviction policy. Check that maxmemory-policy is LRU or LFU, or run: \
              ACL SETUSER <user> +info",
         );
     }
     Ok(())
+}
+
+/// From a line of INFO such as `slave0:ip=10.0.0.2,port=6379,state=online`.
+fn replica_in(name: &str, facts: &str) -> Option<String> {
+    name.strip_prefix("slave")?.parse::<u32>().ok()?;
+    let fact = |name| facts.split(',').find_map(|fact| fact.strip_prefix(name));
+    Some(format!("{}:{}", fact("ip=")?, fact("port=")?))
 }
 
 fn made_up_key(rule: &Rule) -> Vec<u8> {

@@ -84,7 +84,7 @@ impl Report {
     pub fn failure(&mut self, topic: &'static str, variable: &str, error: Error) {
         match error {
             Error::Settings(problem) => self.problem(topic, problem),
-            error => self.problem(topic, format!("{error}. Check {variable}, and that the server is up and in reach")),
+            error => self.problem(topic, format!("{error}. Check {variable}, and that the server is up and reachable")),
         }
     }
 
@@ -106,7 +106,8 @@ impl Report {
                 rule.tables.filter(|tables| *tables > 1).map(|tables| count(tables, "table")),
                 rule.example.as_ref().map(|key| format!("such as {key}")),
                 rule.fitting_keys.map(|keys| format!("fits {}", count(keys, "cached key"))),
-                (rule.tried_keys > 0).then(|| format!("rows give {} of {} tried", rule.keys_with_row, rule.tried_keys)),
+                (rule.tried_keys > 0)
+                    .then(|| format!("found a row for {} of {} keys tried", rule.keys_with_row, rule.tried_keys)),
             ];
             let facts: Vec<_> = facts.into_iter().flatten().collect();
             say!("{}{}{}", rule.rule, if facts.is_empty() { "" } else { ": " }, facts.join(", "));
@@ -130,7 +131,7 @@ fn list(level: &str, findings: &[Finding]) -> usize {
     for ((topic, is_of_one_kind), findings) in by_topic {
         if is_of_one_kind && findings.len() > 1 {
             let others = some_of(findings[1..].iter().flat_map(|it| &it.rule), MOST_OF_A_TOPIC);
-            say!("{level}: {}. Likewise {others}", findings[0].message);
+            say!("{level}: {}. The same goes for {others}", findings[0].message);
             total += 1;
             continue;
         }

@@ -64,19 +64,20 @@ pub async fn check(
             report.rule_problem(
                 "wrong templates",
                 rule,
-                format!("{fits}, but no row gives one. Rows do with {remedy}"),
+                format!("{fits}, but no row maps to any of them. Rows do map to them with {remedy}"),
             );
         } else if keys.iter().any(|key| given.contains(key)) {
             // Another table's rule has shown the keys to be right, and this table has no rows for them yet.
         } else if !is_sure {
             let why = format!(
-                "none of the newest {} gives one, and the table is too large to be sure",
+                "none of the newest {} maps to any of them, and the table is too large to be sure",
                 count(MOST_ROWS, "row")
             );
             report.rule_warning("unproven rules", rule, format!("{fits}, but {why}. Try a row with `unstale explain`"));
         } else {
-            let message =
-                format!("{fits}, but no row gives one, so it deletes none. Compare them with `unstale explain`");
+            let message = format!(
+                "{fits}, but no row maps to any of them, so it deletes none. Compare them with `unstale explain`"
+            );
             match with_content(cache, keys, MANY).await?.len() {
                 0 => {}
                 MANY.. if has_rows(&queries, first).await => report.rule_problem("rules without rows", rule, message),

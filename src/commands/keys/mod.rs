@@ -33,15 +33,15 @@ const SCAN: Limits = Limits { kept: 0, looked_at: u64::MAX, time: Duration::from
 /// The largest families without a rule, for which tables are searched.
 const MOST_SEARCHED: usize = 5000;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Options {
     /// Print the whole list as JSON
     #[arg(long)]
-    json: bool,
-    /// Print a rules file, with a rule for each family whose keys rows give
+    pub json: bool,
+    /// Print a rules file, with a rule for each family of keys that was matched to a table's rows
     #[arg(long, conflicts_with = "json")]
-    suggest: bool,
-    /// Exit with 1 if neither a rule nor UNSTALE_PROTECT covers some family
+    pub suggest: bool,
+    /// Exit with 1 if neither a rule nor UNSTALE_PROTECT covers a family of keys
     #[arg(long)]
     fail_uncovered: bool,
 }

@@ -63,7 +63,7 @@ impl Line {
         match (&self.rule, &self.column) {
             (Some(rule), _) => rule.clone(),
             _ if self.protected => "protected".into(),
-            _ if self.no_cache => "none; looks like no cache".into(),
+            _ if self.no_cache => "none; does not look like cached data".into(),
             (_, Some(column)) if self.suggestions.is_empty() => format!("none; perhaps {column}"),
             (_, Some(column)) => format!("none; probably {column}"),
             _ => "none".into(),
@@ -116,15 +116,16 @@ impl Report {
                 .iter()
                 .filter(move |it| it.is_uncovered() && it.suggestions.is_empty() && it.no_cache == no_cache)
         };
-        for (no_cache, heading) in
-            [(false, "No rule was found for"), (true, "These look like no cache, and belong in UNSTALE_PROTECT:")]
-        {
+        for (no_cache, heading) in [
+            (false, "No rule was found for"),
+            (true, "These do not look like cached data, and belong in UNSTALE_PROTECT:"),
+        ] {
             if left(no_cache).next().is_some() {
                 note!("{heading} {}", some_of(left(no_cache).map(|line| &line.pattern), 20));
             }
         }
         if by_table.is_empty() && present.is_empty() {
-            note!("No row gives any cached key. Warm the cache, and check the database in both URLs.");
+            note!("No cached key could be matched to a row. Warm the cache, and check the database in both URLs.");
             return false;
         }
         // The present rules go on from their opening brace.

@@ -262,10 +262,10 @@ impl<'a> Suggester<'a> {
             Some((Holds::Quote(name), _)) => format!("the cached values have their {name} in them"),
             Some((Holds::Count, _)) => "the cached values count them".into(),
             None if specimens.mostly_expire() => "the key names the table".into(),
-            None => "the key names the table. They have no TTL: make sure that they are cache".to_owned(),
+            None => "the key names the table. They have no TTL: make sure that they are cached data".to_owned(),
         };
         let evidence =
-            format!("rows give {} of {} tried, and {held}", proof.rows.len(), count(family.keys.len(), "key"));
+            format!("found a row for {} of {} tried, and {held}", proof.rows.len(), count(family.keys.len(), "key"));
         let mut rules = vec![Suggestion { table: self.table_name(&entry.name), rule: draft.rule(kind), evidence }];
         let records = || {
             specimens

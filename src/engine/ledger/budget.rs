@@ -104,7 +104,7 @@ impl MemoryBudget {
         } else {
             Work::covering(works, rules)
         };
-        let reasons = work.sweeps.reasons;
+        let reasons = work.sweeps.reasons.clone();
         let first = run.remove(0);
         entries.insert(start, Entry { is_widened: true, ..self.join(first, run, work) });
         Some(reasons)

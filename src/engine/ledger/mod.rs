@@ -396,6 +396,10 @@ impl Ledger {
         self.entries_from(self.first).next().map(|entry| &entry.start)
     }
 
+    pub fn awaiting_first_of(&self, is_wanted: impl Fn(RuleId) -> bool) -> Option<&WorkStart> {
+        self.entries_from(self.first).find(|entry| entry.work.rules().any(&is_wanted)).map(|entry| &entry.start)
+    }
+
     /// The oldest work that has not had all its deletes.
     pub fn awaiting_any(&self) -> Option<&WorkStart> {
         self.entries.front().map(|entry| &entry.start)

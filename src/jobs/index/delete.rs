@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use super::caught_up;
 use super::entries::{Bucket, Entries, Entry};
 use crate::cache::{KeyType, key_types};
+use crate::counters::RunningSweep;
 use crate::engine::{JobReport, SweepClass};
 use crate::error::Result;
 use crate::jobs::Context;
@@ -23,13 +24,14 @@ pub async fn delete(
     class: SweepClass,
     sweeps: &Sweeps,
     shapes: &KeyShapes,
+    sweep: Option<&RunningSweep>,
     report: &mut JobReport,
 ) -> Result<()> {
     let entries = caught_up(context, sweeps.rules(), shapes).await?;
     // These share one allowance, since a sweep of every rule brings them all at once.
     let mut allowance_of_whole_rules = MOST_UNPACED;
     for (scope, bounds) in sweeps.iter() {
-        let mut deleter = entries.as_deref().map(|entries| Deleter::new(context, entries, scope, class));
+        let mut deleter = entries.as_deref().map(|entries| Deleter::new(context, entries, scope, class, sweep));
         for parts in &bounds.parts {
             let buckets = context.index.templates.borrow().buckets_of_row(scope.rule, parts);
             let outcome = match (&mut deleter, buckets) {
@@ -41,11 +43,16 @@ pub async fn delete(
             };
             match outcome {
                 Outcome::Done => {}
-                Outcome::TooMany => report.hand_on(SweepClass::IndexedLarge).add(scope.clone(), [parts.clone()], []),
+                Outcome::TooMany => {
+                    let large = report.hand_on(SweepClass::IndexedLarge);
+                    large.add(scope.clone(), [parts.clone()], []);
+                    large.reasons.merge(&sweeps.reasons);
+                }
                 Outcome::NeedsScan => {
                     let scanned = report.hand_on(SweepClass::by_scan(scope));
                     scanned.add(scope.clone(), [parts.clone()], []);
-                    scanned.reasons.add(Reason::Match);
+                    scanned.reasons.add(scope.rule, Reason::Match);
+                    sweeps.reasons.position.iter().for_each(|point| scanned.reasons.place(|| point.clone()));
                 }
             }
         }
@@ -69,14 +76,21 @@ struct Deleter<'a> {
     rule: RuleId,
     is_narrow: bool,
     pacer: Option<Pacer<'a>>,
+    sweep: Option<&'a RunningSweep>,
     /// Gathered from several rows, for one round trip.
     waiting: Vec<Entry>,
 }
 
 impl<'a> Deleter<'a> {
-    fn new(context: &'a Context, entries: &'a RefCell<Entries>, scope: &Scope, class: SweepClass) -> Self {
-        let pacer = (class == SweepClass::IndexedLarge).then(|| Pacer::new(context, Speed::Full));
-        Self { context, entries, rule: scope.rule, is_narrow: scope.is_narrow, pacer, waiting: Vec::new() }
+    fn new(
+        context: &'a Context,
+        entries: &'a RefCell<Entries>,
+        scope: &Scope,
+        class: SweepClass,
+        sweep: Option<&'a RunningSweep>,
+    ) -> Self {
+        let pacer = (class == SweepClass::IndexedLarge).then(|| Pacer::new(context, Speed::Full).within(sweep));
+        Self { context, entries, rule: scope.rule, is_narrow: scope.is_narrow, pacer, sweep, waiting: Vec::new() }
     }
 
     /// Unless it is paced, it takes no more keys than are left of `allowance`.
@@ -140,7 +154,7 @@ impl<'a> Deleter<'a> {
             for (id, invalidation) in list {
                 deletes.add(id, invalidation);
             }
-            context.counters.swept_keys.inc_by(deletes.send_and_count(&mut report.refused).await?.cached);
+            context.count_swept(self.sweep, self.rule, deletes.send_and_count(&mut report.refused).await?.cached);
         }
         if !report.refused.contains_key(&self.rule) && context.cache.is_whole() {
             self.entries.borrow_mut().forget(&waiting, sent_at);

@@ -4,7 +4,7 @@ use foldhash::HashSet;
 
 use crate::error::Result;
 use crate::jobs::QueryPool;
-use crate::model::{Form, Value, pack, unpack};
+use crate::model::{Form, Value, pack_all, unpack};
 use crate::mysql::results;
 use crate::plan::{Binding, Bounds, CascadeCheck, Fate, Scope};
 use crate::rules::{Pattern, Placeholder, Rule};
@@ -39,7 +39,7 @@ impl<'a> CascadeChecker<'a> {
             while let Err(error) = self.drop_untouched(&mut keys, pattern, queries).await {
                 // Keys that are deleted while MySQL is down could not be loaded again, and most of them are right.
                 if !queries.outlast(&error, &mut tries).await {
-                    tracing::debug!(rule = %self.rule, "{error}; the keys in doubt are deleted");
+                    tracing::debug!(rule = %self.rule, "{error}; deleting the keys that could not be checked");
                     break;
                 }
                 began = tokio::time::Instant::now();
@@ -59,7 +59,7 @@ impl<'a> CascadeChecker<'a> {
                 let weights = self.weigh(self.bounds.parts.iter().cloned().collect(), queries).await?;
                 self.weighed = Some(weights.into_iter().collect());
             }
-            let bound = keys.iter().map(|(_, parts)| bound_parts(self.scope, parts)).collect();
+            let bound = keys.iter().map(|(_, parts)| self.scope.bound_parts(parts)).collect();
             let mut weights = self.weigh(bound, queries).await?.into_iter();
             keys.retain(|_| match (weights.next(), &self.weighed) {
                 (Some(weight), Some(wanted)) => wanted.contains(&weight),
@@ -132,17 +132,4 @@ impl<'a> CascadeChecker<'a> {
         }
         Ok(untouched)
     }
-}
-
-/// The bound ones of a key's parts, packed as in [`Bounds`].
-pub fn bound_parts(scope: &Scope, parts: &[impl AsRef<[u8]>]) -> Vec<u8> {
-    pack_all(scope.bindings.iter().zip(parts).filter(|(binding, _)| **binding != Binding::Free).map(|(_, part)| part))
-}
-
-fn pack_all(parts: impl IntoIterator<Item: AsRef<[u8]>>) -> Vec<u8> {
-    let mut packed = Vec::new();
-    for part in parts {
-        pack(&mut packed, |out| out.extend_from_slice(part.as_ref()));
-    }
-    packed
 }

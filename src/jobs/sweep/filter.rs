@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::cascade_check::{CascadeChecker, bound_parts};
+use super::cascade_check::CascadeChecker;
 use crate::cache::KeyType;
 use crate::jobs::QueryPool;
 use crate::model::{Shapes, unpack};
@@ -79,7 +79,7 @@ impl<'a> SweepFilter<'a> {
                     *binding == Binding::Exact || pattern.accepts(index, parts[index])
                 };
                 if !scope.bindings.iter().enumerate().all(typed)
-                    || !is_collated && !bounds.parts.contains(&bound_parts(scope, parts))
+                    || !is_collated && !bounds.parts.contains(&scope.bound_parts(parts))
                 {
                     return false;
                 }

@@ -8,7 +8,6 @@ mod search;
 mod throttle;
 
 use std::collections::BTreeSet;
-use std::time::Instant;
 
 use backlog::Backlog;
 use repeats::without_repeats;
@@ -18,10 +17,11 @@ pub(super) use throttle::Throttle;
 use super::Context;
 use super::delete::{Deletes, Pacer};
 use crate::cache::{KeyType, Scan, topology, values};
+use crate::counters::RunningSweep;
 use crate::engine::{JobReport, Refusal, SweepClass};
 use crate::error::{Error, Result};
 use crate::model::Topology;
-use crate::plan::{Reasons, Speed, Sweeps};
+use crate::plan::{Speed, Sweeps};
 use crate::rules::{KeyShapes, RuleId};
 
 /// Returns how many keys it deleted. `progress` is told how many it has looked at and deleted so far.
@@ -32,7 +32,7 @@ pub async fn run(
     report: &mut JobReport,
     progress: impl Fn(u64, u64),
 ) -> Result<u64> {
-    pass(context, sweeps, shapes, WhenBehind::Wait, report, progress).await
+    pass(context, sweeps, shapes, WhenBehind::Wait, None, report, progress).await
 }
 
 /// As a job of the daemon.
@@ -41,11 +41,13 @@ pub(super) async fn run_in_class(
     class: SweepClass,
     sweeps: &Sweeps,
     shapes: &KeyShapes,
+    running: Option<&RunningSweep>,
     report: &mut JobReport,
 ) -> Result<()> {
     let when_behind =
         if matches!(class, SweepClass::Wide | SweepClass::Narrow) { WhenBehind::HandOn } else { WhenBehind::Wait };
-    pass(context, sweeps, shapes, when_behind, report, |_, _| {}).await.map(drop)
+    let progress = |scanned, _| running.iter().for_each(|it| it.scanned(scanned));
+    pass(context, sweeps, shapes, when_behind, running, report, progress).await.map(drop)
 }
 
 /// What the scan does when it finds keys faster than the rate lets them be deleted.
@@ -61,12 +63,12 @@ async fn pass(
     sweeps: &Sweeps,
     shapes: &KeyShapes,
     when_behind: WhenBehind,
+    running: Option<&RunningSweep>,
     report: &mut JobReport,
     progress: impl Fn(u64, u64),
 ) -> Result<u64> {
-    let began = Instant::now();
     let before = topology::review_slots(&context.cache).await?;
-    let deleted = match scan_and_delete(context, sweeps, shapes, when_behind, report, progress).await {
+    let deleted = match scan_and_delete(context, sweeps, shapes, when_behind, running, report, progress).await {
         Err(Error::Settings(_)) => {
             let refusal = Refusal { code: "SCAN".into(), command: Scan::smallest_step().to_command() };
             report.refused.extend(sweeps.rules().map(|rule| (rule, refusal.clone())));
@@ -78,12 +80,6 @@ async fn pass(
         (Topology::Same(before), Topology::Same(after)) if after.are_as_at(before) => {}
         _ => report.missed.merge(sweeps, |_| true),
     }
-    tracing::debug!(
-        sweeps = sweeps.len(),
-        deleted,
-        seconds = began.elapsed().as_secs_f64(),
-        "a pass of a sweep is done"
-    );
     Ok(deleted)
 }
 
@@ -92,6 +88,7 @@ async fn scan_and_delete(
     sweeps: &Sweeps,
     shapes: &KeyShapes,
     when_behind: WhenBehind,
+    running: Option<&RunningSweep>,
     report: &mut JobReport,
     progress: impl Fn(u64, u64),
 ) -> Result<u64> {
@@ -129,12 +126,9 @@ async fn scan_and_delete(
         backlog.close();
         Ok(())
     };
-    tokio::try_join!(scan, backlog.delete_all(rules, Pacer::new(context, speed), &mut report.refused))?;
+    tokio::try_join!(scan, backlog.delete_all(rules, Pacer::new(context, speed).within(running), &mut report.refused))?;
     if sweeps.rules().any(|id| !ids.contains(&id)) {
-        let large = report.hand_on(SweepClass::Large);
-        large.merge(sweeps, |scope| !ids.contains(&scope.rule));
-        // They have been counted.
-        large.reasons = Reasons::default();
+        report.hand_on(SweepClass::Large).merge(sweeps, |scope| !ids.contains(&scope.rule));
     }
     // A subscriber may hold keys that Redis does not, so it is told their pattern too.
     let mut deletes = Deletes::new(context);

@@ -19,6 +19,8 @@ pub struct Cursor {
     pub(super) group: Group,
     /// The server's time at the last transaction.
     pub seconds: u32,
+    /// The first word of the last statement.
+    pub verb: &'static str,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -46,6 +48,7 @@ impl Cursor {
             anonymous: 1,
             group: Group::None,
             seconds: 0,
+            verb: "",
         }
     }
 

@@ -33,6 +33,9 @@ const AUTO_INCREMENT: u8 = 3;
 const CHARSET: u8 = 4;
 const CATALOG: u8 = 6;
 
+const VERBS: [&str; 11] =
+    ["alter", "create", "drop", "rename", "truncate", "repair", "insert", "replace", "update", "delete", "load"];
+
 /// One is moved for every event, so the rare and large variants are boxed.
 pub enum Event<'a> {
     /// Nothing to act on.
@@ -154,6 +157,7 @@ fn query(kind: u8, seconds: u32, body: &[u8], cursor: &mut Cursor) -> Option<Eve
         (Group::Ending, Event::Quiet)
     } else {
         let statement = Statement::read(&text, &String::from_utf8_lossy(database), dialect(ParseBuf(variables))?);
+        cursor.verb = VERBS.into_iter().find(|verb| lexer.eat(verb)).unwrap_or("statement");
         // Both numbers are cut to whole seconds, and MariaDB's duration may be negative.
         let took = u64::try_from(little_endian(&fixed[4..8]) as i32).unwrap_or(0);
         let ran = u64::from(seconds).saturating_sub(1)..=u64::from(seconds) + took + 1;

@@ -107,7 +107,7 @@ impl Binlog {
     pub async fn fill_in_time(&mut self) -> Result<()> {
         // In a backlog the socket never runs dry, and other tasks need their turn.
         tokio::task::yield_now().await;
-        let silent = Err(Error::mysql("the binlog stream has gone silent"));
+        let silent = Err(Error::mysql("the binlog stream timed out, with no event or heartbeat"));
         tokio::time::timeout(TIMEOUT, self.fill()).await.unwrap_or(silent)
     }
 

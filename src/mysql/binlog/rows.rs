@@ -18,6 +18,14 @@ pub enum Op {
     Delete,
 }
 
+impl Op {
+    pub const NAMES: [&str; 3] = ["insert", "update", "delete"];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+}
+
 pub struct Rows<'a> {
     pub table_id: u64,
     pub op: Op,

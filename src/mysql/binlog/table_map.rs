@@ -164,6 +164,11 @@ pub struct TableMap {
 }
 
 impl TableMap {
+    /// How many columns a row has.
+    pub fn width(&self) -> usize {
+        self.fields.as_ref().map_or(0, Vec::len)
+    }
+
     pub fn parse(body: &[u8]) -> Option<Self> {
         let mut body = ParseBuf(body.get(8..)?);
         let mut name = || {

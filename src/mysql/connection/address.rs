@@ -1,11 +1,10 @@
 //! A MySQL URL.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::tls::{SslMode, Tls};
 use crate::error::{Error, Result};
-use crate::urls::{self, decode};
+use crate::urls::{self, TlsFiles, decode};
 
 /// The server says that a privilege is missing.
 const NOT_ALLOWED: u16 = 1227;
@@ -16,6 +15,8 @@ const FORM: &str = "mysql://user:password@host:3306/database";
 pub struct Address {
     pub host: String,
     pub port: u16,
+    /// The path of a Unix socket, which is used in place of the host and the port.
+    pub socket: Option<String>,
     pub user: String,
     pub password: Option<String>,
     pub database: Option<String>,
@@ -25,13 +26,16 @@ pub struct Address {
 impl Address {
     pub fn parse(text: &str) -> Result<Self, String> {
         let url = urls::parse(text, &["mysql", "mariadb"], FORM)?;
-        let (mut mode, mut authority) = (None, None);
-        for (name, value) in urls::options(&url, &["ssl-mode", "ssl-ca"])? {
-            match name {
-                "ssl-mode" => mode = Some(SslMode::parse(&value)?),
-                _ => authority = Some(PathBuf::from(value)),
-            }
-        }
+        let options = urls::options(&url, &["ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", "socket"])?;
+        let option = |wanted| options.iter().rfind(|(name, _)| *name == wanted).map(|(_, value)| value);
+        let (socket, files) = (option("socket").cloned(), TlsFiles::read(&options)?);
+        let mode = match option("ssl-mode") {
+            Some(mode) => SslMode::parse(mode)?,
+            None if files.authority.is_some() => SslMode::VerifyCa,
+            None if files.client.is_some() => SslMode::Required,
+            None if socket.is_some() => SslMode::Disabled,
+            None => SslMode::Preferred,
+        };
         if url.username().is_empty() {
             return Err(format!("the URL names no user. Write it as {FORM}"));
         }
@@ -41,7 +45,8 @@ impl Address {
             user: decode(url.username()),
             password: url.password().map(decode),
             database: Some(decode(url.path().trim_matches('/'))).filter(|name| !name.is_empty()),
-            tls: Tls::new(mode, authority)?,
+            tls: Tls::new(mode, &files)?,
+            socket,
         })
     }
 }
@@ -57,8 +62,8 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn new(read: impl Fn() -> Result<Address> + Send + Sync + 'static) -> Result<Self> {
-        let Address { host, port, database, user, .. } = read()?;
-        Ok(Self { host_and_port: format!("{host}:{port}"), database, user, read: Arc::new(read) })
+        let Address { host, port, socket, database, user, .. } = read()?;
+        Ok(Self { host_and_port: socket.unwrap_or(format!("{host}:{port}")), database, user, read: Arc::new(read) })
     }
 
     /// Stands for a URL that could not be read: each use fails with `error`.

@@ -1,5 +1,5 @@
 //! Passes `mysql_async`'s login to the server, and takes the steps that it cannot: starting TLS, sending the
-//! password inside it, and `sha256_password`. Those use up sequence numbers, so each side's packets are numbered apart.
+//! password inside it, clear text and `sha256_password`. Those use up sequence numbers, so each side's packets are numbered apart.
 
 use std::io;
 
@@ -7,10 +7,10 @@ use mysql_common::constants::CapabilityFlags;
 use mysql_common::scramble::{scramble_native, scramble_sha256};
 use rustls::pki_types::ServerName;
 use tokio::io::BufReader;
-use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::Address;
+use super::tls::SslMode;
 use super::tunnel::{Packet, Socket};
 use crate::error::{Error, Result, certificate_remedy};
 
@@ -30,6 +30,10 @@ const FAST_AUTH_SUCCESS: u8 = 0x03;
 /// The server has not cached the password, and wants it whole.
 const FULL_AUTH: u8 = 0x04;
 const SWITCH_TO_SHA256: &[u8] = b"\xfesha256_password\0";
+/// RDS's IAM tokens, PAM and LDAP. `dialog` is MariaDB's way to ask for a PAM password.
+const SWITCHES_TO_CLEAR_TEXT: [&[u8]; 2] = [b"\xfemysql_clear_password\0", b"\xfedialog\0"];
+const NO_CLEAR_TEXT: &str = "UNSTALE_MYSQL_URL: MySQL asks for the password in clear text, which is sent only to a \
+    server whose certificate is verified. Check that the user exists, and add ssl-mode=verify_identity or ssl-ca=FILE";
 const SWITCH_TO_PARSEC: &[u8] = b"\xfeparsec\0";
 const REQUEST_PUBLIC_KEY: u8 = 0x01;
 const NONCE_LENGTH: usize = 20;
@@ -57,7 +61,7 @@ impl Side<'_> {
 /// Runs from after the greeting until the server has accepted or refused. Returns the socket to the server.
 pub async fn relay(
     client: &mut Socket,
-    server: TcpStream,
+    server: Socket,
     address: &Address,
     nonce: &[u8],
     uses_tls: bool,
@@ -68,18 +72,27 @@ pub async fn relay(
     if !proves_password(&login, nonce, password) {
         return Err(Error::mysql("another process has connected to the daemon's local socket"));
     }
-    let mut socket = if uses_tls { start_tls(server, &mut login, address).await? } else { Box::new(server) };
+    let mut socket = if uses_tls { start_tls(server, &mut login, address).await? } else { server };
     let mut server = Side { socket: &mut socket, sequence: uses_tls.into() };
     server.write(&login).await?;
+    let is_private = uses_tls || address.socket.is_some();
     loop {
         let answer = server.read().await?;
+        if SWITCHES_TO_CLEAR_TEXT.iter().any(|switch| answer.starts_with(switch)) {
+            // Whoever answers at the address would learn the password.
+            if address.socket.is_none() && !(uses_tls && address.tls.mode >= SslMode::VerifyCa) {
+                return Err(Error::Settings(NO_CLEAR_TEXT.into()));
+            }
+            server.write(&[password.as_bytes(), b"\0"].concat()).await?;
+            continue;
+        }
         if let Some(nonce) = answer.strip_prefix(SWITCH_TO_SHA256) {
             send_sha256_password(&mut server, password, nonce, uses_tls).await?;
             continue;
         }
-        // The client sees plain TCP, and so would encrypt the password, which the server does not expect inside TLS.
-        if uses_tls && answer == [MORE_DATA, FULL_AUTH] {
-            send_sha256_password(&mut server, password, nonce, uses_tls).await?;
+        // The client sees plain TCP, and so would encrypt the password, which the server does not expect here.
+        if is_private && answer == [MORE_DATA, FULL_AUTH] {
+            send_sha256_password(&mut server, password, nonce, true).await?;
             continue;
         }
         // The client would panic.
@@ -105,8 +118,8 @@ fn proves_password(login: &[u8], nonce: &[u8], password: &str) -> bool {
         || scramble_sha256(&nonce, password.as_bytes()).is_some_and(|proof| has(&proof))
 }
 
-async fn start_tls(mut server: TcpStream, login: &mut [u8], address: &Address) -> Result<Socket> {
-    let request = login.first_chunk_mut::<SSL_REQUEST_LENGTH>().ok_or(Error::mysql("the login is too short"))?;
+async fn start_tls(mut server: Socket, login: &mut [u8], address: &Address) -> Result<Socket> {
+    let request = login.first_chunk_mut::<SSL_REQUEST_LENGTH>().ok_or(Error::mysql("the login packet is too short"))?;
     request[1] |= CapabilityFlags::CLIENT_SSL.bits().to_le_bytes()[1];
     Packet { sequence: 1, body: request.to_vec() }.write(&mut server).await.map_err(Error::mysql)?;
 

@@ -79,9 +79,11 @@ impl Connection {
         let mut client = match Conn::new(options).await {
             Ok(client) => client,
             Err(mysql_async::Error::Server(refusal)) if DENIED.contains(&refusal.code) => {
-                let remedy =
-                    "Check the user, password and ssl-mode in the URL; migrations/01-account.sql makes the account";
-                return Err(Error::Settings(format!("UNSTALE_MYSQL_URL: {}. {remedy}", refusal.message)));
+                let remedy = "Check the user, password, ssl-mode and ssl-cert in the URL; migrations/01-account.sql makes the account";
+                return Err(Error::Settings(format!(
+                    "UNSTALE_MYSQL_URL: {}. {remedy}",
+                    refusal.message.trim_end_matches('.')
+                )));
             }
             // MySQL answers an unknown user with a plugin picked at random, which may be one that neither side has.
             Err(error) if is_about_a_plugin(&error) => {
@@ -173,10 +175,9 @@ impl Connection {
 }
 
 fn is_about_a_plugin(error: &mysql_async::Error) -> bool {
-    use mysql_async::DriverError::{CleartextPluginDisabled, UnknownAuthPlugin};
     match error {
         mysql_async::Error::Server(error) => error.code == 1524,
-        error => matches!(error, mysql_async::Error::Driver(UnknownAuthPlugin { .. } | CleartextPluginDisabled)),
+        error => matches!(error, mysql_async::Error::Driver(mysql_async::DriverError::UnknownAuthPlugin { .. })),
     }
 }
 
@@ -216,7 +217,7 @@ impl From<mysql_async::Error> for Error {
             mysql_async::Error::Server(error) => Self::MySql { code: Some(error.code), message: error.message },
             mysql_async::Error::Io(error) => Self::mysql(error),
             mysql_async::Error::Driver(mysql_async::DriverError::UnexpectedPacket { .. }) => {
-                Self::mysql("an unexpected packet came")
+                Self::mysql("received an unexpected packet")
             }
             error => Self::mysql(error),
         }

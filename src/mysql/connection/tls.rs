@@ -1,6 +1,5 @@
 //! The `mysql` client's `ssl-mode`s, as rustls configurations.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -8,6 +7,8 @@ use rustls::crypto::{WebPkiSupportedAlgorithms, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+
+use crate::urls::TlsFiles;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SslMode {
@@ -42,12 +43,9 @@ pub struct Tls {
 }
 
 impl Tls {
-    pub fn new(mode: Option<SslMode>, authority: Option<PathBuf>) -> Result<Self, String> {
-        let mode = mode.unwrap_or(if authority.is_some() { SslMode::VerifyCa } else { SslMode::Preferred });
-        let certificates = match (authority, mode) {
-            (Some(path), _) => CertificateDer::pem_file_iter(&path)
-                .and_then(Iterator::collect)
-                .map_err(|error| format!("cannot read ssl-ca {}: {error}. Name a PEM file", path.display()))?,
+    pub fn new(mode: SslMode, files: &TlsFiles) -> Result<Self, String> {
+        let certificates = match (&files.authority, mode) {
+            (Some(pem), _) => CertificateDer::pem_slice_iter(pem).flatten().collect(),
             (None, SslMode::VerifyIdentity) => rustls_native_certs::load_native_certs().certs,
             (None, _) => Vec::new(),
         };
@@ -68,8 +66,15 @@ impl Tls {
             .with_safe_default_protocol_versions()
             .map_err(|error| error.to_string())?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_no_client_auth();
+            .with_custom_certificate_verifier(Arc::new(verifier));
+        let config = match files.identity()? {
+            Some((chain, key)) => config.with_client_auth_cert(chain, key).map_err(|error| {
+                format!(
+                    "ssl-cert cannot be used ({error}). Give an X.509 version 3 certificate, and its own key as ssl-key"
+                )
+            })?,
+            None => config.with_no_client_auth(),
+        };
         Ok(Self { mode, config: config.into() })
     }
 }

@@ -11,7 +11,7 @@ use mysql_common::constants::CapabilityFlags;
 use mysql_common::io::ParseBuf;
 use mysql_common::packets::HandshakePacket;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpStream, UnixStream};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
@@ -32,8 +32,7 @@ pub struct Tunnel {
 impl Tunnel {
     /// Also returns the options that lead `mysql_async` into it.
     pub async fn open(address: &Address, mode: SslMode) -> Result<(Self, OptsBuilder)> {
-        let mut server = TcpStream::connect((address.host.as_str(), address.port)).await.map_err(Error::mysql)?;
-        server.set_nodelay(true).map_err(Error::mysql)?;
+        let mut server = connect(address).await.map_err(Error::mysql)?;
         let greeting = Packet::read(&mut server).await.map_err(Error::mysql)?;
         // A server that turns us away sends an error in place of a greeting, which the client will report.
         let handshake = ParseBuf(&greeting.body).parse::<HandshakePacket>(()).ok();
@@ -46,7 +45,7 @@ impl Tunnel {
             ));
         }
         if offers_tls.is_none() && greeting.body.first() != Some(&0xff) {
-            return Err(Error::mysql("what answers at the address is no MySQL server"));
+            return Err(Error::mysql("the server at this address is not MySQL"));
         }
         let uses_tls = offers_tls == Some(true) && mode != SslMode::Disabled;
         let address = address.clone();
@@ -62,7 +61,7 @@ impl Tunnel {
             let (mut client, mut server) = tokio::select! {
                 biased;
                 sockets = login => sockets?,
-                _ = &mut stopped => return Err(Error::mysql("the login was given up")),
+                _ = &mut stopped => return Err(Error::mysql("the login was aborted")),
             };
             tokio::select! {
                 biased;
@@ -80,6 +79,15 @@ impl Tunnel {
     }
 }
 
+async fn connect(address: &Address) -> io::Result<Socket> {
+    if let Some(path) = &address.socket {
+        return Ok(Box::new(UnixStream::connect(path).await?));
+    }
+    let server = TcpStream::connect((address.host.as_str(), address.port)).await?;
+    server.set_nodelay(true)?;
+    Ok(Box::new(server))
+}
+
 /// A loopback port for the client, and the options that lead it there.
 async fn listen() -> io::Result<(TcpListener, OptsBuilder)> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
@@ -95,7 +103,7 @@ async fn accept(listener: TcpListener) -> io::Result<Socket> {
 
 fn local_failure(error: io::Error) -> Error {
     Error::System(format!(
-        "the MySQL client cannot use a local socket: {error}. See that 127.0.0.1 is up, and ulimit -n"
+        "the MySQL client cannot use a local socket: {error}. Check that 127.0.0.1 is up, and that ulimit -n is high enough"
     ))
 }
 

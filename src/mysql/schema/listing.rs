@@ -186,6 +186,13 @@ pub async fn tables_near(mysql: &mut Connection, patterns: &[&TablePattern]) -> 
     Ok(names)
 }
 
+/// That which a new column of text gets.
+pub async fn default_collation(mysql: &mut Connection, name: &TableName) -> Result<String> {
+    let condition = condition(&name.database, [name.table.as_str()].into_iter());
+    let sql = format!("SET sql_mode = ''; SELECT TABLE_COLLATION FROM information_schema.TABLES WHERE {condition}");
+    Ok(mysql.rows::<Option<String>>(&sql).await?.pop().flatten().unwrap_or_default())
+}
+
 /// Those of the tables that the account is barred from, rather than that they are missing.
 pub async fn hidden(mysql: &mut Connection, tables: &[&TableName]) -> Result<Vec<TableName>> {
     let is_barred = |error: &Error| error.mysql_code().is_some_and(|code| HIDDEN.contains(&code));

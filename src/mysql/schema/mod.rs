@@ -5,6 +5,7 @@ mod column;
 mod constraints;
 mod definition;
 mod expression;
+mod forecast;
 pub mod indexes;
 pub mod listing;
 mod load;
@@ -25,7 +26,7 @@ pub use load::{Tables, quote_table};
 use crate::model::{Case, Point, Shape, Signature, TableName, readings, same_column};
 use crate::sql::quote_name;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Table {
     /// By their place in a row. A column that the account cannot see leaves a gap.
     pub columns: Vec<Option<Column>>,
@@ -67,7 +68,7 @@ impl fmt::Display for BlindSpot {
             Self::Unreadable(error) => write!(
                 f,
                 "may have foreign keys that cascade, but SHOW CREATE TABLE fails ({error}). \
-                 Mend the table, or GRANT SELECT on its whole database"
+                 Repair the table, or GRANT SELECT on its whole database"
             ),
         }
     }
