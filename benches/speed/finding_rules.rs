@@ -64,7 +64,7 @@ pub fn commands(stage: &mut Stage) -> Figures {
 }
 
 /// Returns its time and its most memory.
-fn run(process: &mut Process, program: &mut std::process::Command) -> (Duration, u64) {
+pub fn run(process: &mut Process, program: &mut std::process::Command) -> (Duration, u64) {
     let (began, mut peak) = (Instant::now(), 0);
     process.launch(program);
     while process.is_running() {

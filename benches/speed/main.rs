@@ -16,6 +16,7 @@ mod stage;
 mod stopwatch;
 mod takeover;
 mod watching;
+mod why;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, value_parser};
@@ -28,7 +29,7 @@ type Figures = Vec<(String, String)>;
 type Measure = fn(&mut Stage) -> Figures;
 
 /// `bloom` is first because it reads the table that the last catch-up leaves.
-const OTHERS: [(&str, Measure); 10] = [
+const OTHERS: [(&str, Measure); 11] = [
     ("bloom", rest::bloom),
     ("latency", |stage| latency::commit_to_delete(stage, Server::Plain)),
     ("latency-gtid", |stage| latency::commit_to_delete(stage, Server::Gtid)),
@@ -39,6 +40,7 @@ const OTHERS: [(&str, Measure); 10] = [
     ("idle", rest::idle),
     ("start-up", rest::start_up),
     ("finding-rules", finding_rules::commands),
+    ("why", why::history),
 ];
 
 /// Times unstale against real servers on loopback, and prints Markdown tables.
