@@ -26,6 +26,11 @@ impl Error {
         Self::MySql { code: None, message: message.to_string() }
     }
 
+    /// For a connection that has reached a server other than the one whose log is being read.
+    pub fn another_server() -> Self {
+        Self::mysql("another server answers at the address")
+    }
+
     /// Fails if there are any. A long list has one cause, so only its start is shown.
     pub fn unless_empty(mut problems: Vec<String>) -> Result<()> {
         if problems.len() > MOST_PROBLEMS_SHOWN {
@@ -47,6 +52,11 @@ impl Error {
     pub fn is_outage(&self) -> bool {
         // Too many connections; shutting down; the connection was ended.
         matches!(self, Self::MySql { code: None | Some(1040 | 1053 | 1927), .. })
+    }
+
+    /// Fails unless it was MySQL itself that refused, which leaves the connection sound.
+    pub fn forgive_refusal(self) -> Result<()> {
+        if self.mysql_code().is_some() { Ok(()) } else { Err(self) }
     }
 
     pub fn is_silent_replica(&self) -> bool {

@@ -23,7 +23,7 @@ fn needs(rule: &Rule) -> Vec<String> {
 
 /// One line for each command that is refused, with the remedy. It changes nothing.
 pub async fn problems(cache: &Cache, rules: &[Rule]) -> Result<Vec<String>> {
-    let key = cache.key_on_each_node("probe").pop().unwrap_or_default();
+    let key = probe_key(cache);
     let mut problems = BTreeSet::new();
     let tried = [
         ("UNLINK", cmd("UNLINK").arg(&key).take()),
@@ -53,7 +53,7 @@ pub async fn problems(cache: &Cache, rules: &[Rule]) -> Result<Vec<String>> {
 
 /// What the watch for late writes lacks, with the remedy. The daemon runs without it.
 pub async fn watch_warning(cache: &Cache) -> Result<Option<String>> {
-    let key = cache.key_on_each_node("probe").pop().unwrap_or_default();
+    let key = probe_key(cache);
     let mut reads = Vec::new();
     for need in late_writes::READS {
         let words = words(need, &key);
@@ -62,8 +62,7 @@ pub async fn watch_warning(cache: &Cache) -> Result<Option<String>> {
         }
     }
     let tracks = tracking::is_available(cache).await;
-    let grants = reads.concat()
-        + &if tracks { String::new() } else { format!("+client|tracking +subscribe &{}", tracking::CHANNEL) };
+    let grants = reads.concat() + &if tracks { String::new() } else { tracking_grant() };
     let harm = match (reads.is_empty(), tracks) {
         (true, true) => return Ok(None),
         (true, false) => {
@@ -79,10 +78,19 @@ pub async fn index_warning(cache: &Cache) -> Option<String> {
     (!tracking::is_available(cache).await).then(|| {
         format!(
             "Redis refuses CLIENT TRACKING, so each change under a \"match\" rule needs a SCAN. \
-             Run: ACL SETUSER <user> +client|tracking +subscribe &{}",
-            tracking::CHANNEL
+             Run: ACL SETUSER <user> {}",
+            tracking_grant()
         )
     })
+}
+
+fn tracking_grant() -> String {
+    format!("+client|tracking +subscribe &{}", tracking::CHANNEL)
+}
+
+/// One of our own keys, which holds nothing.
+fn probe_key(cache: &Cache) -> String {
+    cache.key_on_each_node("probe").pop().unwrap_or_default()
 }
 
 fn words<'a>(need: &'a str, key: &'a str) -> Vec<&'a str> {

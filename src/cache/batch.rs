@@ -1,14 +1,14 @@
 //! Invalidations as Redis commands, and what to do when Redis refuses one.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use redis::{Cmd, Value, cmd};
 
 use super::sets::Cursor;
 use super::slots::SLOTS;
 use super::values::{self, Seen};
-use super::{Cache, Reply, Request, scripts};
+use super::{Cache, Reply, Request, scripts, since_1970};
 use crate::error::Result;
 use crate::rules::RuleId;
 
@@ -95,7 +95,7 @@ impl<'a> CommandBatch<'a> {
     }
 
     pub fn bump(&mut self, rule: RuleId, key: &[u8]) {
-        let micros = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
+        let micros = since_1970().as_micros() as u64;
         self.push(key, scripts::call(scripts::BUMP, &[key]).arg(micros).take(), OnRefusal::Report(rule));
     }
 

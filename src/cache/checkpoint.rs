@@ -4,12 +4,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use redis::cmd;
 use serde::Serialize;
 
-use super::{Cache, Lease, Reply, Scan, scripts};
+use super::{Cache, Lease, Reply, Scan, scripts, since_1970};
 use crate::error::{Error, Result};
 use crate::model::{Checkpoint, Record, Saved, Signature, Signatures, TableName};
 use crate::rules::{KeyShapes, Rules};
@@ -28,10 +28,6 @@ pub struct CheckpointStore {
     described: Option<(KeyShapes, Arc<Signatures>)>,
     /// The keys that have those.
     keys_described: BTreeSet<String>,
-}
-
-fn now() -> Duration {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
 impl CheckpointStore {
@@ -64,7 +60,7 @@ impl CheckpointStore {
                 Error::Settings(format!("the checkpoint {key} has format {format}, from a later release. Upgrade, or set another UNSTALE_NAME"))
             })?;
             let is_forgotten = |set: &String, stored: &mut Checkpoint| {
-                tidy && *set != self.rule_set && Duration::from_millis(stored.record.written) + FORGOTTEN < now()
+                tidy && *set != self.rule_set && Duration::from_millis(stored.record.written) + FORGOTTEN < since_1970()
             };
             for set in all.extract_if(.., is_forgotten).map(|(set, _)| set).collect::<Vec<_>>() {
                 remove(cache, &key, &set).await?;
@@ -86,7 +82,7 @@ impl CheckpointStore {
             self.described = Some((shapes.clone(), tables.clone()));
             self.keys_described.clear();
         }
-        let record = encode(&Record { written: now().as_millis() as u64, ..record });
+        let record = encode(&Record { written: since_1970().as_millis() as u64, ..record });
         let keys = self.keys(cache);
         let mut outcome = Saved::Everywhere;
         for key in &keys {

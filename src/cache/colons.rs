@@ -76,7 +76,7 @@ impl ColonSet {
     /// Whether Redis now has them all. It also keeps the set from being evicted, and puts it back if it was.
     pub async fn save(&self, cache: &Cache) -> Result<bool> {
         let (mut hashes, known) = {
-            let state = self.state.borrow_mut();
+            let state = self.state.borrow();
             (state.unsaved.clone(), state.known.clone())
         };
         if known.is_empty() {

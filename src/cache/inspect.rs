@@ -1,4 +1,4 @@
-//! What the operator's commands read from Redis. Nothing here writes, and a refused command is an answer, not an error.
+//! Reads keys and figures from Redis. Nothing here writes, and a refused command is an answer, not an error.
 
 use std::collections::BTreeMap;
 

@@ -1,10 +1,8 @@
 //! The lease that tells the active daemon from its standbys. It also carries the active one's progress to them.
 
-use std::time::SystemTime;
-
 use redis::{Cmd, cmd};
 
-use super::{Cache, scripts};
+use super::{Cache, scripts, since_1970};
 use crate::error::Result;
 use crate::model::{Claim, LEASE_LIFETIME, LeaseNote};
 
@@ -20,7 +18,7 @@ impl Lease {
 
     /// Takes or renews the lease, and leaves `note` in it. Another daemon loses it if its last renewal is `overdue`.
     pub async fn claim(&self, cache: &Cache, note: &LeaseNote, overdue: Option<&str>) -> Result<Claim> {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        let now = since_1970().as_millis() as u64;
         let progress = serde_json::to_string(&note.progress).expect("a point has no map");
         let mut call = self.call(cache, scripts::CLAIM);
         call.arg(LEASE_LIFETIME.as_millis() as u64).arg(progress).arg(note.server.as_deref().unwrap_or_default());

@@ -35,3 +35,8 @@ pub use key_types::KeyType;
 pub use lease::Lease;
 pub use scan::Scan;
 pub use watch_store::WatchStore;
+
+/// The wall clock, for times that are stored in Redis.
+pub fn since_1970() -> std::time::Duration {
+    std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}

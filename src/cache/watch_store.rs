@@ -7,16 +7,16 @@
 //! and nothing or `=` and a hash's field.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use redis::cmd;
 
-use super::{Cache, Reply};
+use super::{Cache, Reply, since_1970};
 use crate::engine::{LoadedWatches, SavedWatches};
 use crate::error::Result;
 use crate::model::{WatchedKey, pack, unpack};
-use crate::rules::{RuleId, Rules};
+use crate::rules::{Pattern, Rule, RuleId, Rules};
 
 pub struct WatchStore {
     key: String,
@@ -39,11 +39,11 @@ impl WatchStore {
         }
     }
 
-    /// Takes over what earlier sessions have left. Keys of rules that are gone are left out.
+    /// Takes over what earlier sessions have left. Keys that fit no rule any more are left out.
     pub async fn load(&mut self, cache: &Cache, rules: &Rules) -> Result<Vec<LoadedWatches>> {
         let reply = cache.call(&self.key, cmd("HGETALL").arg(&self.key)).await?;
         let stored: BTreeMap<String, Vec<u8>> = reply.read().unwrap_or_default();
-        let ids = ids_by_fingerprint(rules);
+        let mut heirs = Heirs::new(rules);
         let mut saves = Vec::new();
         for (number, (field, value)) in (1..).zip(stored) {
             let mut parts = field.split(':');
@@ -53,7 +53,7 @@ impl WatchStore {
             if parts.next() == Some(&self.rule_set) || time_left.is_zero() {
                 self.fields.push_back((number, field));
             }
-            saves.push(LoadedWatches { number, time_left, keys: decode(&value, &ids) });
+            saves.push(LoadedWatches { number, time_left, keys: decode(&value, &mut heirs) });
         }
         Ok(saves)
     }
@@ -94,23 +94,43 @@ fn encode(watches: &SavedWatches, rules: &Rules) -> Vec<u8> {
     value
 }
 
-fn since_1970() -> Duration {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+/// Finds today's rule for a stored key.
+struct Heirs<'a> {
+    rules: &'a Rules,
+    known: HashMap<&'a [u8], RuleId>,
+    /// For each rule that is gone, one that fits its keys, since it may only have been changed.
+    alike: HashMap<Vec<u8>, Option<(RuleId, Pattern)>>,
 }
 
-fn ids_by_fingerprint(rules: &Rules) -> HashMap<&[u8], RuleId> {
-    let former = rules.ids().flat_map(|id| rules[id].predecessors.iter().map(move |it| (it.as_bytes(), id)));
-    // A rule that still has the fingerprint comes later, and wins.
-    former.chain(rules.iter().map(|rule| rule.fingerprint.as_bytes()).zip(0..)).collect()
+impl<'a> Heirs<'a> {
+    fn new(rules: &'a Rules) -> Self {
+        let former = rules.ids().flat_map(|id| rules[id].predecessors.iter().map(move |it| (it.as_bytes(), id)));
+        // A rule that still has the fingerprint comes later, and wins.
+        let known = former.chain(rules.iter().map(|rule| rule.fingerprint.as_bytes()).zip(0..)).collect();
+        Self { rules, known, alike: HashMap::default() }
+    }
+
+    fn of(&mut self, fingerprint: &[u8], key: &WatchedKey) -> Option<RuleId> {
+        if let Some(id) = self.known.get(fingerprint) {
+            return Some(*id);
+        }
+        let fitting = |(id, rule): (RuleId, &Rule)| {
+            let is_alike = rule.kind.caches_rows() && rule.kind.detail().is_some() == key.field.is_some();
+            let pattern = is_alike.then(|| Pattern::of_rule(rule, &Vec::new(), Default::default()))?;
+            pattern.matches(&key.key).then_some((id, pattern))
+        };
+        let heir =
+            self.alike.entry(fingerprint.into()).or_insert_with(|| self.rules.iter().enumerate().find_map(fitting));
+        heir.as_ref().filter(|(_, pattern)| pattern.matches(&key.key)).map(|(id, _)| *id)
+    }
 }
 
-fn decode(value: &[u8], ids: &HashMap<&[u8], RuleId>) -> Vec<(RuleId, WatchedKey)> {
+fn decode(value: &[u8], heirs: &mut Heirs) -> Vec<(RuleId, WatchedKey)> {
     let mut parts = unpack(value);
     let mut keys = Vec::new();
     while let (Some(fingerprint), Some(key), Some(field)) = (parts.next(), parts.next(), parts.next()) {
-        if let Some(rule) = ids.get(fingerprint) {
-            keys.push((*rule, WatchedKey { key: key.to_vec(), field: field.strip_prefix(b"=").map(Vec::from) }));
-        }
+        let key = WatchedKey { key: key.to_vec(), field: field.strip_prefix(b"=").map(Vec::from) };
+        keys.extend(heirs.of(fingerprint, &key).map(|rule| (rule, key)));
     }
     keys
 }
@@ -128,7 +148,7 @@ mod tests {
         let [plain, field] = [0, 1].map(|id| rules[id].fingerprint.as_bytes());
         let stored =
             [b"\x10\0\0\0", plain, b"\x03\0\0\0a:1\0\0\0\0\x10\0\0\0", field, b"\x01\0\0\0b\x02\0\0\0=7"].concat();
-        let keys = decode(&stored, &ids_by_fingerprint(&rules));
+        let keys = decode(&stored, &mut Heirs::new(&rules));
         assert_eq!(keys[1], (1, WatchedKey { key: b"b".into(), field: Some(b"7".into()) }));
         let keys = keys.into_iter().map(|(rule, key)| (rule, Arc::new(key))).collect();
         assert_eq!(encode(&SavedWatches { number: 1, keys, oldest_needed: 0 }, &rules), stored);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use serde_json::{Value as Json, json};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::jobs::QueryPool;
 use crate::model::{Shape, TableName, Value};
 use crate::mysql::schema::Table;
@@ -47,18 +47,18 @@ impl KeysOf<'_> {
         let (pattern, cuts) = self.cut(keys);
         let mut proof = Proof { is_sure: cuts.is_empty(), ..Proof::default() };
         let is_open = |proof: &Proof| !proof.is_sure && proof.rows.len() < keys.len();
-        let forgive = |result: Result<()>| result.or_else(|error| error.mysql_code().map(drop).ok_or(error));
         let newest_first =
             self.table.primary_key().map(|it| quote_name(&it.name) + " DESC").collect::<Vec<_>>().join(", ");
         let newest_first = if newest_first.is_empty() { newest_first } else { format!("ORDER BY {newest_first}") };
         let (tail, parameters) = self.search(&pattern, &cuts).unwrap_or((newest_first.clone(), Vec::new()));
         if is_open(&proof) {
             let read = async |mysql: &mut _| self.read(mysql, (&tail, &parameters), FEW_ROWS, &cuts, &mut proof).await;
-            forgive(queries.run("proof", read).await)?;
+            queries.run("proof", read).await.or_else(Error::forgive_refusal)?;
         }
         if is_open(&proof) && most_rows > FEW_ROWS {
             let mut mysql = queries.open(LONGEST_READ).await?;
-            forgive(self.read(&mut mysql, (&newest_first, &[]), most_rows, &cuts, &mut proof).await)?;
+            let read = self.read(&mut mysql, (&newest_first, &[]), most_rows, &cuts, &mut proof).await;
+            read.or_else(Error::forgive_refusal)?;
             mysql.close().await;
         }
         Ok(proof)
@@ -90,7 +90,7 @@ impl KeysOf<'_> {
         let usable: Vec<_> = all.filter(|(_, it)| it.is_column() && is_reversible(it, self.table)).collect();
         let values = |parts: &Vec<Vec<u8>>| {
             let value = |&(index, placeholder): &(usize, &crate::rules::Placeholder)| {
-                let typed = if pattern.is_integer(index) { Value::integer } else { Value::text };
+                let typed = |bytes| pattern.typed(index, bytes);
                 placeholder.recover(&parts[index], is_text(placeholder, self.table)).map_or(Value::NULL, typed)
             };
             usable.iter().map(value).collect::<Vec<_>>()

@@ -146,7 +146,7 @@ fn list(text: &str) -> impl Iterator<Item = &str> {
 
 fn replicas(setting: &Setting) -> Result<Vec<mysql::Endpoint>> {
     let all = |text: &str| list(text).map(mysql::Address::parse).collect();
-    readers(setting, all)?.map(mysql::Endpoint::new).collect()
+    readers(setting, all, mysql::Address::name)?.map(mysql::Endpoint::new).collect()
 }
 
 fn caches(setting: &Setting) -> Result<Vec<cache::Endpoint>> {
@@ -154,22 +154,32 @@ fn caches(setting: &Setting) -> Result<Vec<cache::Endpoint>> {
         let urls = Some(cache::Address::each_in(text)).filter(|urls| !urls.is_empty()).unwrap_or(vec![""]);
         urls.into_iter().map(|url| required(cache::Address::parse)(url)).collect()
     };
-    let mut caches = readers(setting, all)?.map(cache::Endpoint::new).collect::<Result<Vec<_>>>()?;
+    let mut caches =
+        readers(setting, all, cache::Address::name)?.map(cache::Endpoint::new).collect::<Result<Vec<_>>>()?;
     let mut names = BTreeSet::new();
     caches.retain(|cache| names.insert(cache.name.clone()));
     Ok(caches)
 }
 
-/// For each URL of a list, a function that reads it anew.
+/// For each URL of a list, a function that reads it anew. The list may be reordered, and a server may be replaced.
 fn readers<T>(
     setting: &Setting,
     all: fn(&str) -> Result<Vec<T>, String>,
+    name: fn(&T) -> String,
 ) -> Result<impl Iterator<Item = impl Fn() -> Result<T> + use<T>>> {
-    let reader = move |index| {
-        let (setting, missing) = (setting.clone(), "a URL was removed. Restart the daemon to apply that");
-        move || setting.parse(|text| all(text)?.into_iter().nth(index).ok_or(missing.into()))
-    };
-    Ok((0..setting.parse(all)?.len()).map(reader))
+    let names: Arc<[String]> = setting.parse(all)?.iter().map(name).collect();
+    Ok((0..names.len()).map(move |index| {
+        let (setting, names) = (setting.clone(), names.clone());
+        let pick = move |text: &str| {
+            let mut urls = all(text)?;
+            let now: Vec<_> = urls.iter().map(name).collect();
+            let gone_before = names[..index].iter().filter(|it| !now.contains(it)).count();
+            let successor = || (0..now.len()).filter(|at| !names.contains(&now[*at])).nth(gone_before);
+            let place = now.iter().position(|it| *it == names[index]).or_else(successor);
+            Ok(urls.swap_remove(place.ok_or("a URL was removed. Restart to take that up")?))
+        };
+        move || setting.parse(&pick)
+    }))
 }
 
 fn switch(text: &str) -> Result<bool, String> {

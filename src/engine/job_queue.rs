@@ -115,7 +115,7 @@ impl Holds {
         Self {
             any_pass: Some(start.clone()),
             first_pass: (pass == Pass::First).then(|| start.clone()),
-            is_repeat: matches!(pass, Pass::Second(_)),
+            is_repeat: pass.is_second(),
         }
     }
 

@@ -6,7 +6,7 @@ use super::Action;
 
 /// Every wait for a server has a limit, so an action without an answer after this long has hung. It is well above the
 /// longest step, which is reading the schema of a slow server.
-pub const HUNG_AFTER: Duration = Duration::from_secs(120);
+const HUNG_AFTER: Duration = Duration::from_secs(120);
 
 pub struct Outbox {
     pub now: Instant,

@@ -126,8 +126,7 @@ impl Session {
             Input::Deleted { pass, refused, before } => {
                 self.watches.sent(pass, &before, out);
                 self.owed.refuse(refused, &self.rules);
-                let batch =
-                    if matches!(pass, Pass::Second(_)) { &mut self.second_batch } else { &mut self.first_batch };
+                let batch = if pass.is_second() { &mut self.second_batch } else { &mut self.first_batch };
                 if let Some(sent) = batch.take() {
                     self.ledger.finish(&sent);
                 }
@@ -273,7 +272,7 @@ impl Session {
                 self.jobs.submit(work, sent.pass, &holds, &mut batch.left_over, out.now);
             }
         }
-        if !matches!(sent.pass, Pass::Second(_)) && self.filters.has_many_additions(&batch.works) {
+        if !sent.pass.is_second() && self.filters.has_many_additions(&batch.works) {
             batch.has_queued_additions = true;
             // Work without proof comes again with it.
             if sent.pass == Pass::First {
@@ -303,8 +302,8 @@ impl Session {
         if !self.filters.take_turn(out) {
             return;
         }
-        let oldest = [self.ledger.awaiting_first(), self.jobs.awaiting_additions()];
-        let progress = self.done_before(WorkStart::oldest(oldest.into_iter().flatten())).cloned();
+        let oldest = WorkStart::older(self.ledger.awaiting_first(), self.jobs.awaiting_additions());
+        let progress = self.done_before(oldest).cloned();
         let is_caught_up = self.filters.is_caught_up(progress.as_ref(), self.log_checked_at(), out.now);
         for &rule in &self.filters.rules {
             let is_caught_up = is_caught_up && !self.owed.is_refused(rule);
@@ -331,9 +330,7 @@ impl Session {
         if self.owed.is_blocked() {
             return None;
         }
-        self.done_before(WorkStart::oldest(
-            [self.ledger.awaiting_first(), self.jobs.awaiting_first()].into_iter().flatten(),
-        ))
+        self.done_before(WorkStart::older(self.ledger.awaiting_first(), self.jobs.awaiting_first()))
     }
 
     /// Likewise for these rules alone, which are in order.
@@ -342,8 +339,8 @@ impl Session {
             return None;
         }
         let is_wanted = |rule: RuleId| rules.binary_search(&rule).is_ok();
-        let oldest = [self.ledger.awaiting_first_of(is_wanted), self.jobs.awaiting_first_of(is_wanted)];
-        self.done_before(WorkStart::oldest(oldest.into_iter().flatten()))
+        let oldest = WorkStart::older(self.ledger.awaiting_first_of(is_wanted), self.jobs.awaiting_first_of(is_wanted));
+        self.done_before(oldest)
     }
 
     /// The action that saves the checkpoint. There is none while a shard is down, since its deletes were dropped.
@@ -352,10 +349,10 @@ impl Session {
             return None;
         }
         let in_jobs = self.jobs.awaiting_any();
-        self.owed.settle(WorkStart::oldest([self.ledger.awaiting_any(), in_jobs].into_iter().flatten()));
+        self.owed.settle(WorkStart::older(self.ledger.awaiting_any(), in_jobs));
         let (in_ledger, mut at_full_speed) = self.ledger.awaiting_unless_stalled(now);
         at_full_speed.extend(self.owed.at_full_speed());
-        let position = self.ledger.resume_at(WorkStart::oldest([in_ledger, in_jobs].into_iter().flatten()));
+        let position = self.ledger.resume_at(WorkStart::older(in_ledger, in_jobs));
         let record = Record {
             owed: self.rules.fingerprints(self.owed.rising().chain(at_full_speed.iter().copied())),
             rising: self.rules.fingerprints(self.owed.rising().filter(|rule| !at_full_speed.contains(rule))),
@@ -414,9 +411,8 @@ impl Session {
 
     /// Fills in what only a session knows.
     pub fn describe(&self, status: &mut Status, now: Instant) {
-        let oldest = [self.ledger.awaiting_unless_stalled(now).0, self.jobs.awaiting_any()];
-        status.checkpoint =
-            Some(self.ledger.resume_at(WorkStart::oldest(oldest.into_iter().flatten())).point.to_string());
+        let oldest = WorkStart::older(self.ledger.awaiting_unless_stalled(now).0, self.jobs.awaiting_any());
+        status.checkpoint = Some(self.ledger.resume_at(oldest).point.to_string());
         status.is_in_backlog = self.backlog_since().is_some();
         status.pending_keys = self.ledger.pending_keys();
         status.pending_bytes = self.ledger.pending_bytes();

@@ -104,8 +104,8 @@ impl Standby {
         }
     }
 
-    /// Compares the holder's MySQL server with ours; each is `None` if unknown. Returns
-    /// whether it is now clear whose standby we are.
+    /// Compares the holder's MySQL server with ours; each is `None` if unknown. Returns whether it is now clear whose
+    /// standby we are.
     pub fn compare_servers(&mut self, base_name: &str, ours: Option<&str>, theirs: Option<&str>, now: Instant) -> bool {
         self.other_name = match (ours, theirs) {
             (Some(ours), Some(theirs)) if ours != theirs => Some(format!("{base_name}@{ours}")),

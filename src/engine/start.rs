@@ -8,9 +8,6 @@ use crate::model::{GtidSet, LogEnd, Point, Position, StartFrom, UnloggedReplicat
 use crate::plan::{Reason, Speed};
 use crate::rules::{RuleId, Rules};
 
-/// Where a binlog file's first event is.
-const FILE_START: u64 = 4;
-
 /// How the stream joins on to what was read before.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Join {
@@ -34,7 +31,7 @@ impl StreamRequest {
     }
 
     fn after(gtids: &GtidSet, log_end: &LogEnd) -> Self {
-        let point = Point { server: log_end.point.server.clone(), file: "".into(), offset: FILE_START };
+        let point = Point { server: log_end.point.server.clone(), file: "".into(), offset: Point::FILE_START };
         Self { position: Position { point, created: None, gtids: Some(gtids.clone()) }, join: Join::ByGtids }
     }
 

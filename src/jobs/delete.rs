@@ -13,7 +13,7 @@ use crate::cache::sets::Cursor;
 use crate::cache::values::Seen;
 use crate::cache::{CommandBatch, Refused};
 use crate::counters::RunningSweep;
-use crate::engine::{self, Pass, Refusal, Refusals};
+use crate::engine::{self, Refusal, Refusals};
 use crate::error::Result;
 use crate::model::{Held, printable};
 use crate::plan::Speed;
@@ -128,7 +128,7 @@ impl<'a> Deletes<'a> {
 
 /// Sends the exact keys of one of the engine's batches. Also returns what its `read_first` held.
 pub async fn exact(context: &Context, batch: &engine::Batch) -> Result<(Refusals, Vec<Held>)> {
-    let is_second = matches!(batch.pass, Pass::Second(_));
+    let is_second = batch.pass.is_second();
     let mut deletes = Deletes::new(context);
     for list in batch.works.iter().map(|work| &work.keys).chain([&batch.left_over]) {
         list.each(|id, invalidation| match invalidation {

@@ -31,7 +31,7 @@ pub(super) async fn run(
         for (_, set) in &alike {
             report.note_found(WatchedKey::of_set(set), is_first_pass);
         }
-        let note = |key: &[u8]| report.note_found(WatchedKey { key: key.to_vec(), field: None }, is_first_pass);
+        let note = |key: &[u8]| report.note_found(WatchedKey::whole(key), is_first_pass);
         delete(context, alike, Sets::OfRows, &mut refused, note).await?;
         report.refused.extend(refused);
     }

@@ -1,5 +1,5 @@
-//! Carries out what the engine asks of Redis: exact deletes, and the jobs that need a SCAN or a query. This is the only
-//! code that uses both servers. It decides nothing about when, and reports what it could not do.
+//! Carries out what the engine asks of Redis: exact deletes, and the jobs that need a SCAN or a query. It decides
+//! nothing about when, and reports what it could not do.
 
 mod additions;
 mod bloom;

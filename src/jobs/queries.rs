@@ -118,11 +118,7 @@ impl QueryPool {
     /// A connection outside the cap, for one long scan.
     pub async fn open(&self, limit: Duration) -> Result<Connection> {
         let connection = Connection::read_only(&self.endpoint, limit).await?;
-        if self.is_right(&connection) {
-            Ok(connection)
-        } else {
-            Err(Error::mysql("another server answers at the address"))
-        }
+        if self.is_right(&connection) { Ok(connection) } else { Err(Error::another_server()) }
     }
 
     fn is_right(&self, connection: &Connection) -> bool {

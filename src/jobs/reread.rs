@@ -36,7 +36,7 @@ async fn reread(context: &Context, stretch: &Stretch, report: &mut JobReport) ->
     let rules = &context.settings.rules;
     let mut mysql = context.queries.open(TIME_LIMIT * 30).await?;
     if mysql.server.id != stretch.from.point.server {
-        return Err(Error::mysql("another server answers at the address"));
+        return Err(Error::another_server());
     }
     let schema = Schema::load(&mut mysql, rules).await?;
     // The rows of a table that has other columns now cannot be decoded.

@@ -31,6 +31,9 @@ impl PartialOrd for Point {
 }
 
 impl Point {
+    /// Where a binlog file's first event is.
+    pub const FILE_START: u64 = 4;
+
     /// Whether it is at or after `other`, on the same server.
     pub fn reaches(&self, other: &Self) -> bool {
         self >= other

@@ -10,7 +10,7 @@ pub struct UnloggedReplication {
 
 impl UnloggedReplication {
     /// The mark of a server that may have applied anything.
-    pub const RUNNING: &str = "running";
+    const RUNNING: &str = "running";
 
     /// To be held against a later state. Stored in the checkpoint.
     pub fn mark(&self) -> String {

@@ -12,6 +12,10 @@ pub struct WatchedKey {
 }
 
 impl WatchedKey {
+    pub fn whole(key: impl Into<Vec<u8>>) -> Self {
+        Self { key: key.into(), field: None }
+    }
+
     /// A `members` rule watches its sets and the keys that they listed. An empty field marks the sets.
     pub fn of_set(key: &[u8]) -> Self {
         Self { key: key.to_vec(), field: Some(Vec::new()) }
@@ -23,7 +27,7 @@ impl WatchedKey {
 pub struct Digest(pub u64);
 
 impl Digest {
-    pub const HEX_LENGTH: usize = 12;
+    const HEX_LENGTH: usize = 12;
 
     pub fn of(value: &[u8]) -> Self {
         Self(big_endian(&sha1::Sha1::digest(value)[..Self::HEX_LENGTH / 2]))

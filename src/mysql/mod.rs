@@ -13,6 +13,5 @@ pub mod unlogged;
 pub mod visibility;
 
 pub use connection::{Address, Connection, Endpoint};
-pub use results::{ResultColumn, Selection};
+pub use results::ResultColumn;
 pub use server::Server;
-pub use unlogged::BinlogFilter;

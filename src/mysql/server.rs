@@ -81,10 +81,10 @@ pub async fn log_end(mysql: &mut Connection) -> Result<LogEnd> {
     Ok(LogEnd { asked, point: mysql.server.end_in(&status)?, instance: mysql.server.instance.clone(), gtids })
 }
 
-/// The start of each binlog file that the server still has, oldest first, with its size.
-pub async fn log_files(mysql: &mut Connection) -> Result<Vec<(Point, u64)>> {
+/// The start of each binlog file that the server still has, oldest first.
+pub async fn log_files(mysql: &mut Connection) -> Result<Vec<Point>> {
     let rows = mysql.rows::<Row>("SHOW BINARY LOGS").await?;
-    Ok(rows.iter().map(|row| (mysql.server.point(&text(row, 0), 4), text(row, 1).parse().unwrap_or(0))).collect())
+    Ok(rows.iter().map(|row| mysql.server.point(&text(row, 0), Point::FILE_START)).collect())
 }
 
 /// The `server_id`, host and port of each replica that follows it. None if the account may not ask.

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::schema::listing::quote_text;
 use super::statement::Write;
 use super::{Connection, server};
 use crate::error::Result;
@@ -35,7 +36,7 @@ impl StoredCode {
             databases.into_iter().map(|it| (it.clone(), Access::of(&it, &grants))).collect();
         let mut statements = vec!["DO 0".to_owned()];
         for (database, _) in databases.iter().filter(|(_, access)| access.views) {
-            let database = mysql_async::Value::from(database).as_sql(false);
+            let database = quote_text(database);
             statements.push(format!(
                 "SELECT 't', {database}, EVENT_OBJECT_TABLE FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = {database};
                  SELECT 'v', {database}, TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = {database} AND TABLE_TYPE = 'VIEW';

@@ -156,7 +156,7 @@ fn to_wait_for(handles: &[Handle], query: &[(String, String)]) -> Result<Vec<Wai
     let caches: Vec<_> = values(query, "cache").collect();
     if handles.is_empty() {
         return Err((StatusCode::SERVICE_UNAVAILABLE, "it is starting\n"));
-    } else if !caches.iter().all(|name| handles.iter().any(|it| it.cache == *name)) {
+    } else if !caches.iter().all(|name| handles.iter().any(|it| it.cache.eq_ignore_ascii_case(name))) {
         return Err((StatusCode::BAD_REQUEST, "no cache has that name. /status lists them\n"));
     } else if handles.iter().any(|it| it.is_dry_run) {
         return Err((
@@ -167,10 +167,15 @@ fn to_wait_for(handles: &[Handle], query: &[(String, String)]) -> Result<Vec<Wai
     let with_rules = |handle: &Handle| {
         let mut rules = BTreeSet::new();
         for table in values(query, "table").flat_map(|tables| tables.split(',')) {
-            let named = Some(handle.rules.named(table.trim())).filter(|ids| !ids.is_empty());
+            let named =
+                Some(handle.rules.named(table.trim())).filter(|ids| !ids.is_empty() || handle.is_being_replaced);
             rules.extend(named.ok_or((StatusCode::BAD_REQUEST, "no rule is on that table. Check its name\n"))?);
         }
         Ok((handle.clone(), (!rules.is_empty()).then(|| rules.into_iter().collect())))
     };
-    handles.iter().filter(|it| caches.is_empty() || caches.contains(&it.cache.as_str())).map(with_rules).collect()
+    handles
+        .iter()
+        .filter(|it| caches.is_empty() || caches.iter().any(|name| it.cache.eq_ignore_ascii_case(name)))
+        .map(with_rules)
+        .collect()
 }

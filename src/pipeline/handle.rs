@@ -29,10 +29,12 @@ pub type Handles = watch::Receiver<Vec<Handle>>;
 
 #[derive(Clone)]
 pub struct Handle {
-    sender: UnboundedSender<Message>,
-    caught_up: watch::Receiver<Option<Instant>>,
+    pub(super) sender: UnboundedSender<Message>,
+    pub(super) caught_up: watch::Receiver<Option<Instant>>,
     /// Why the pipeline has ended.
     pub(super) failure: Option<String>,
+    /// New rules are starting, and `/sync` must speak for those.
+    pub is_being_replaced: bool,
     pub cache: String,
     pub rules: Arc<Rules>,
     pub counters: Counters,
@@ -50,7 +52,17 @@ impl Handle {
     ) -> Self {
         let replicas = settings.replicas.iter().map(|replica| replica.host_and_port.clone()).collect();
         let (cache, rules) = (settings.redis.name.clone(), settings.rules.clone());
-        Self { sender, caught_up, failure: None, cache, rules, counters, is_dry_run: settings.dry_run, replicas }
+        Self {
+            sender,
+            caught_up,
+            failure: None,
+            is_being_replaced: false,
+            cache,
+            rules,
+            counters,
+            is_dry_run: settings.dry_run,
+            replicas,
+        }
     }
 
     pub async fn status(&self) -> Status {
@@ -63,6 +75,9 @@ impl Handle {
     /// Waits until all that was committed before the call has had its first delete, for these rules or for all. It may
     /// never return once it is past `until`.
     pub async fn sync(&self, rules: Option<Vec<RuleId>>, until: Instant) {
+        if self.is_being_replaced {
+            return std::future::pending().await;
+        }
         let (called, (done, is_done)) = (Instant::now(), oneshot::channel());
         if let Some(rules) = rules.clone() {
             let _ = self.sender.send(Message::TableSync(TableSync { rules, called, done }));

@@ -12,7 +12,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 use tokio::time::{timeout, timeout_at};
 
-use super::snapshots::{CHECK_EVERY, Held, Progress, Shared, Snapshots};
+use super::snapshots::{CHECK_EVERY, OpenSnapshot, Progress, Shared, Snapshots};
 use crate::error::{Error, Result};
 use crate::jobs::{Context, lookup};
 use crate::model::{Point, Value};
@@ -326,7 +326,7 @@ async fn advance(mut replay: Replay, history: &mut History) -> (Replay, Result<V
     (replay, questions)
 }
 
-async fn ask(held: &mut Held, questions: &[Question], replay: &mut Replay) -> Result<()> {
+async fn ask(held: &mut OpenSnapshot, questions: &[Question], replay: &mut Replay) -> Result<()> {
     for question in questions {
         for some in question.values.chunks(AT_ONCE) {
             let (count, parameters) = results::padded(some.iter().map(Vec::as_slice));

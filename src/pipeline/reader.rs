@@ -22,8 +22,8 @@ use crate::engine::{Input, Join, Read, ReaderProgress, Rejoined, StartSweeps, St
 use crate::error::{Error, MOST_PROBLEMS_SHOWN, Result};
 use crate::jobs::Context;
 use crate::model::{LogEnd, Point, Position, TableName};
-use crate::mysql::binlog::{Binlog, Cursor, Event};
-use crate::mysql::schema::{BlindSpot, Tables};
+use crate::mysql::binlog::{Binlog, Cursor, Event, STREAM_TIMED_OUT};
+use crate::mysql::schema::{BlindSpot, TablesRead};
 use crate::mysql::statement::Statement;
 use crate::mysql::stored_code::StoredCode;
 use crate::mysql::{Connection, server, unlogged};
@@ -220,7 +220,7 @@ impl Reader {
                     answer = self.past.answer() => self.take_answer(answer).await,
                     Ok(()) = self.link.log_ends.changed() => self.take_log_end().await?,
                     filled = binlog.fill() => break filled?,
-                    () = &mut silence => return Err(Error::mysql("the binlog stream timed out, with no event or heartbeat")),
+                    () = &mut silence => return Err(Error::mysql(STREAM_TIMED_OUT)),
                 }
             }
         }
@@ -420,7 +420,7 @@ impl Reader {
         Ok(())
     }
 
-    fn update_schema(&mut self, tables: Tables) {
+    fn update_schema(&mut self, tables: TablesRead) {
         let names: Vec<_> = tables.keys().cloned().collect();
         self.planner.update(tables);
         let rules = &self.context.settings.rules;

@@ -46,7 +46,7 @@ pub struct Shared {
     pub queued_rows: Cell<usize>,
 }
 
-pub struct Held {
+pub struct OpenSnapshot {
     pub snapshot: Snapshot,
     /// It shows all that the history was told before this.
     pub since: Moment,
@@ -54,7 +54,7 @@ pub struct Held {
     locked_at: Option<Instant>,
 }
 
-impl Held {
+impl OpenSnapshot {
     /// When the queries of a batch that starts now are given up.
     pub fn deadline(&self) -> Instant {
         (Instant::now() + LONGEST_BATCH).min(self.opened_at + LONGEST_LIFE)
@@ -65,9 +65,9 @@ pub struct Snapshots {
     context: Rc<Context>,
     shared: Rc<Shared>,
     /// The oldest first.
-    open: VecDeque<Held>,
+    open: VecDeque<OpenSnapshot>,
     /// At most one.
-    opening: JoinSet<Result<Held>>,
+    opening: JoinSet<Result<OpenSnapshot>>,
     ending: JoinSet<Result<Connection>>,
     spare: Option<Connection>,
     not_before: Instant,
@@ -102,12 +102,12 @@ impl Snapshots {
     }
 
     /// The newest that shows nothing from `point` on. Older ones are ended.
-    pub fn before(&mut self, point: &Point, history: &mut History) -> Option<&mut Held> {
-        let is_spent = |held: &mut Held| {
+    pub fn before(&mut self, point: &Point, history: &mut History) -> Option<&mut OpenSnapshot> {
+        let is_spent = |held: &mut OpenSnapshot| {
             held.opened_at.elapsed() > LONGEST_LIFE - 2 * CHECK_EVERY
                 || held.locked_at.is_some_and(|at| at.elapsed() > LONGEST_LOCK)
         };
-        let is_older = |held: &Held| point.reaches(&held.snapshot.before);
+        let is_older = |held: &OpenSnapshot| point.reaches(&held.snapshot.before);
         let count = self.open.len();
         while self.open.get(1).is_some_and(is_older) || self.open.front_mut().is_some_and(is_spent) {
             self.end_oldest();
@@ -157,7 +157,7 @@ impl Snapshots {
         self.before(next_change, history);
         self.shared.has_snapshot.set(!self.open.is_empty());
         let Some(Progress { commits, .. }) = self.shared.progress.borrow().clone() else { return };
-        let is_due = |newest: &Held| {
+        let is_due = |newest: &OpenSnapshot| {
             let wait = match () {
                 _ if is_urgent => RENEW_WHEN_URGENT,
                 _ if !next_change.reaches(&newest.snapshot.before) => SPACING,
@@ -213,7 +213,7 @@ async fn open(
     mut spare: Option<Connection>,
     commits: Commits,
     since: Moment,
-) -> Result<Held> {
+) -> Result<OpenSnapshot> {
     loop {
         let is_new = spare.is_none();
         let mysql = match spare.take() {
@@ -221,7 +221,7 @@ async fn open(
             None => Snapshot::connect(&context.settings.mysql, QUERY_LIMIT).await?,
         };
         match open_on(mysql, &shared, &commits).await {
-            Ok(snapshot) => return Ok(Held { snapshot, since, opened_at: Instant::now(), locked_at: None }),
+            Ok(snapshot) => return Ok(OpenSnapshot { snapshot, since, opened_at: Instant::now(), locked_at: None }),
             Err(error) if is_new => return Err(error),
             // The spare connection may have been closed while it was idle.
             Err(_) => {}
@@ -231,7 +231,7 @@ async fn open(
 
 async fn open_on(mut mysql: Connection, shared: &Shared, commits: &Commits) -> Result<Snapshot> {
     if mysql.server.id != commits.point.server {
-        return Err(Error::mysql("another server answers at the address"));
+        return Err(Error::another_server());
     }
     let mut visible = VisibleCommits::default();
     let mut pause = Duration::ZERO;

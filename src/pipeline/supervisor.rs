@@ -16,6 +16,7 @@ use crate::cache::{Endpoint, topology};
 use crate::config::Settings;
 use crate::counters::Counters;
 use crate::error::{Error, Result};
+use crate::model::StartFrom;
 use crate::rules::Rules;
 
 /// A cache whose settings prove wrong later than this was down at the start. It must not end the others.
@@ -37,6 +38,11 @@ struct Running {
 }
 
 impl Running {
+    fn start(settings: Settings, counters: &Counters) -> Self {
+        let pipeline = Pipeline::new(Rc::new(settings), counters.clone());
+        Self { handle: pipeline.handle(), task: tokio::task::spawn_local(pipeline.run()) }
+    }
+
     async fn end(&mut self) -> Result<()> {
         (&mut self.task).await.expect("a panic ends the process")
     }
@@ -91,9 +97,9 @@ impl Supervisor {
 
     async fn keep(&self, cache: Endpoint, has_several: bool) -> Result<()> {
         let counters = Counters::new(has_several.then_some(&cache.name));
-        let mut orders = self.orders.subscribe();
-        loop {
-            let Err(error) = self.run_pipelines(&cache, &counters, &mut orders).await else { return Ok(()) };
+        let (mut orders, mut in_force) = (self.orders.subscribe(), self.settings.for_cache(cache.clone()));
+        while orders.borrow().is_some() {
+            let Err(error) = self.run_pipelines(&mut in_force, &counters, &mut orders).await else { return Ok(()) };
             let apart = topology::caches(&cache).await;
             if apart.len() > 1 {
                 tracing::info!(hosts = cache.name, "the hosts are not one Cluster, so each is a cache of its own");
@@ -115,30 +121,29 @@ impl Supervisor {
             });
             let _ = tokio::time::timeout(TRY_AGAIN_AFTER, orders.changed()).await;
         }
+        Ok(())
     }
 
     async fn run_pipelines(
         &self,
-        cache: &Endpoint,
+        in_force: &mut Settings,
         counters: &Counters,
         orders: &mut watch::Receiver<Option<Arc<Rules>>>,
     ) -> Result<()> {
-        let start = |rules| {
-            let settings = Settings { rules, ..self.settings.for_cache(cache.clone()) };
-            let pipeline = Pipeline::new(Rc::new(settings), counters.clone());
-            Running { handle: pipeline.handle(), task: tokio::task::spawn_local(pipeline.run()) }
-        };
-        let Some(mut current) = orders.borrow_and_update().clone().map(start) else { return Ok(()) };
-        self.publish(&current.handle);
-        let (mut next, mut retired) = (None::<Running>, JoinSet::new());
+        let (mut current, mut next) = (Running::start(in_force.clone(), counters), None::<Running>);
+        let mut retired = JoinSet::new();
+        if orders.borrow_and_update().as_ref().is_none_or(|rules| !Arc::ptr_eq(rules, &in_force.rules)) {
+            orders.mark_changed();
+        }
         let result = loop {
+            self.publish(Handle { is_being_replaced: next.is_some(), ..current.handle.clone() });
             let next_is_ready = async { Some(next.as_mut()?.catch_up().await) };
             tokio::select! {
                 result = current.end() => break result,
                 Some(result) = next_is_ready => match (next.take(), result) {
                     (Some(new), Ok(())) => {
                         let rules = new.handle.rules.len();
-                        self.publish(&new.handle);
+                        *in_force = with_rules(in_force, new.handle.rules.clone());
                         let old = std::mem::replace(&mut current, new).stop();
                         retired.spawn_local(old.map(move |()| tracing::info!(rules, "the new rules are in force")));
                     }
@@ -149,10 +154,10 @@ impl Supervisor {
                     retired.extend(next.take().map(Running::stop));
                     match orders.borrow_and_update().clone() {
                         None => current.handle.stop(),
-                        Some(rules) if rules.fingerprint() == current.handle.rules.fingerprint() => {
+                        Some(rules) if rules.fingerprint() == in_force.rules.fingerprint() => {
                             tracing::info!("the rules have not changed");
                         }
-                        Some(rules) => next = Some(start(rules)),
+                        Some(rules) => next = Some(Running::start(with_rules(in_force, rules), counters)),
                     }
                 }
             }
@@ -162,12 +167,17 @@ impl Supervisor {
         result
     }
 
-    fn publish(&self, handle: &Handle) {
+    fn publish(&self, handle: Handle) {
         self.handles.send_modify(|handles| match handles.iter_mut().find(|it| it.cache == handle.cache) {
-            Some(old) => *old = handle.clone(),
-            None => handles.push(handle.clone()),
+            Some(old) => *old = handle,
+            None => handles.push(handle),
         });
     }
+}
+
+/// `UNSTALE_START_FROM` spoke of the cache as it was when the daemon started.
+fn with_rules(settings: &Settings, rules: Arc<Rules>) -> Settings {
+    Settings { rules, start_from: StartFrom::Sweep, ..settings.clone() }
 }
 
 pub fn refuse_rules(error: &Error) {

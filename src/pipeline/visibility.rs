@@ -54,7 +54,7 @@ async fn ask(
             visibility::on_primary(&mut mysql, &mut visible, oldest, newest, log_end).await?;
             Some(visible)
         }
-        Some(_) => return Err(Error::mysql("another server answers at the address")),
+        Some(_) => return Err(Error::another_server()),
         None => mysql.run("DO 0").await.map(|()| None)?,
     };
     match (&mut visible, question) {

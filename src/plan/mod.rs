@@ -332,9 +332,7 @@ impl Planner {
     pub fn server_start(&mut self) {
         self.known.forget_contents();
         for (name, _) in self.schema.tables().filter(|(_, table)| table.engine == StorageEngine::Memory) {
-            for id in self.rules.on(name, self.schema.case) {
-                self.work.sweep(id, &self.rules[id], Some(name), Reason::Restart);
-            }
+            self.work.sweep_table(&self.rules, name, self.schema.case, Reason::Restart);
         }
     }
 

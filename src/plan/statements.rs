@@ -221,9 +221,7 @@ impl Planner {
         swept.extend(Vec::from_iter(swept.iter().flat_map(|name| self.schema.aliases(name)).cloned()));
         for table in &swept {
             self.known.lose_rows(table);
-            for id in self.rules.on(table, self.schema.case) {
-                self.work.sweep(id, &self.rules[id], Some(table), Reason::Ddl);
-            }
+            self.work.sweep_table(&self.rules, table, self.schema.case, Reason::Ddl);
         }
         for name in &change.named {
             let signature = self.schema.table(name).map(|table| table.signature).filter(|_| self.cares_for(name));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::{Binding, CascadeCheck, Invalidations, Origin, Reason, Scope, Speed, Stretch, Sweeps};
-use crate::model::{Form, PackedValues, TableName, Value, pack, same_column};
+use crate::model::{Case, Form, PackedValues, TableName, Value, pack, same_column};
 use crate::rules::{Age, Invalidation, Placeholder, Query, Rule, RuleId, Rules, colon_hash};
 
 /// A stretch ends at about this many bytes of keys, so that a large transaction streams.
@@ -159,6 +159,13 @@ impl Work {
         };
         let values: Vec<_> = rule.names().into_iter().map(|name| value(name).unwrap_or_default()).collect();
         self.add(id, rule, &values, Reason::Lookup, Hints::default());
+    }
+
+    /// The keys that come from `table`, of every rule on it.
+    pub fn sweep_table(&mut self, rules: &Rules, table: &TableName, case: Case, reason: Reason) {
+        for id in rules.on(table, case) {
+            self.sweep(id, &rules[id], Some(table), reason);
+        }
     }
 
     pub fn sweep_rules(&mut self, rules: &Rules, ids: impl IntoIterator<Item = RuleId>, reason: Reason) {

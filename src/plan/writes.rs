@@ -40,14 +40,8 @@ impl Planner {
             self.known.lose_rows(table);
             self.read_ahead.note_decoding(table);
             self.past.lose(table, self.xa.open.is_some());
-            for id in self.rules.on(table, self.schema.case) {
-                self.xa.open.as_mut().unwrap_or(&mut self.work).sweep(
-                    id,
-                    &self.rules[id],
-                    Some(table),
-                    Reason::Statement,
-                );
-            }
+            let work = self.xa.open.as_mut().unwrap_or(&mut self.work);
+            work.sweep_table(&self.rules, table, self.schema.case, Reason::Statement);
         }
     }
 

@@ -6,7 +6,7 @@ use foldhash::HashSet;
 use sha1::Digest;
 
 use super::{Part, Rule, Template};
-use crate::model::{Shape, Shapes, big_endian};
+use crate::model::{Shape, Shapes, Value, big_endian};
 
 /// A key that can be cut up in more ways than this is taken to fit, which keeps matching linear in its length.
 const MOST_CUTS: usize = 256;
@@ -99,8 +99,9 @@ impl Pattern {
         &self.shapes[placeholder]
     }
 
-    pub fn is_integer(&self, placeholder: usize) -> bool {
-        self.shapes[placeholder] == [Shape::Integer]
+    /// A value of the placeholder as SQL must get it: an integer as a number, and anything else as text.
+    pub fn typed(&self, placeholder: usize, bytes: Vec<u8>) -> Value {
+        if self.shapes[placeholder] == [Shape::Integer] { Value::integer(bytes) } else { Value::text(bytes) }
     }
 
     pub fn matches(&self, key: &[u8]) -> bool {

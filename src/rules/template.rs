@@ -101,6 +101,7 @@ impl<'a> TemplateReader<'a> {
 }
 
 impl Template {
+    #[cfg(test)]
     pub fn parse(text: &str) -> Result<Self, String> {
         TemplateReader::default().read(text, false)
     }

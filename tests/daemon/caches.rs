@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::commands::ends;
-use crate::rig::{Redis, sleep_ms, wait};
+use crate::rig::{Redis, Scratch, sleep_ms, wait};
 use crate::users::{self, TOUCH};
 
 #[test]
@@ -74,4 +74,14 @@ fn a_wrong_password_stops_the_start_but_not_a_daemon_that_runs() {
     good.gone(["user:1"]);
     locked.run(("ACL", "SETUSER", "nobody", &["on", ">s3cr3t", "~*", "&*", "+@all"]));
     daemon.ready();
+}
+
+#[test]
+fn a_reordered_file_of_urls_leaves_each_cache_its_deletes() {
+    let ((mysql, one), two, files) = (users::servers(), Redis::default(), Scratch::default());
+    let write = |first: &Redis, second: &Redis| files.write("urls", format!("{}\n{}", first.url(), second.url()));
+    let daemon = users::daemon(&mysql, &one).unset("REDIS_URL").set("REDIS_URL_FILE", write(&one, &two)).started();
+    write(&two, &one);
+    one.run(("CLIENT", "KILL", "TYPE", "normal"));
+    users::is_served_by(&daemon);
 }

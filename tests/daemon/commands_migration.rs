@@ -10,7 +10,7 @@ use crate::users;
 
 const TABLE: &str = "CREATE TABLE t (id INT PRIMARY KEY, name VARCHAR(20), note TEXT, price DECIMAL(8,2), at DATETIME,
     state ENUM('a','b'), live BOOL, doc JSON, score DOUBLE) CHARSET utf8; CREATE TABLE other (id INT)";
-const MIGRATION: [&str; 24] = [
+const MIGRATION: [&str; 27] = [
     "ALTER TABLE t ADD INDEX (name), ALGORITHM = INPLACE",
     "ALTER TABLE app.t MODIFY name VARCHAR(40) NOT NULL DEFAULT '' COMMENT 'after, as first'",
     "ALTER TABLE t MODIFY id BIGINT UNSIGNED NOT NULL",
@@ -22,7 +22,10 @@ const MIGRATION: [&str; 24] = [
     "ALTER TABLE t MODIFY doc JSON, MODIFY score DOUBLE PRECISION",
     "ALTER TABLE t CONVERT TO CHARACTER SET utf8mb4",
     "ALTER TABLE t MODIFY note LONGTEXT",
-    "ALTER TABLE t MODIFY name VARCHAR(40) CHARACTER SET latin1",
+    "ALTER TABLE t MODIFY score FLOAT(53)",
+    "ALTER TABLE t MODIFY note LONGTEXT, DEFAULT CHARSET = latin1",
+    "ALTER TABLE t ENGINE = InnoDB DEFAULT CHARSET = ascii",
+    "ALTER TABLE t MODIFY name VARCHAR(40)",
     "ALTER TABLE t MODIFY name VARCHAR(10)",
     "ALTER TABLE t MODIFY score DOUBLE AFTER id",
     "ALTER TABLE t ADD COLUMN extra INT",
@@ -73,6 +76,11 @@ fn a_script_is_counted_and_not_run() {
     costs("SET SESSION binlog_format = 'STATEMENT'; DELETE FROM users", 1, &["about 137 keys"]);
     costs("SET sql_log_bin = 0; DELETE FROM users", 1, &["keys can go stale"]);
     costs("ALTER TABLE usrs DROP email", 0, &["no rule is on a table of this name"]);
+    costs(
+        "SET @@SESSION.SQL_LOG_BIN= 0; SET @@SESSION.SQL_LOG_BIN = @OLD, @sql_log_bin = 0; DELETE FROM users",
+        0,
+        &[],
+    );
     costs("ALTR TABLE users", 1, &["does not know this statement"]);
     costs(" ; -- nothing", 2, &["no statement"]);
     let script = std::fs::File::open(files.write("migration.sql", "\u{feff}truncate users;\r\n")).unwrap();

@@ -32,7 +32,7 @@ fn every_way_to_touch_a_key_shows(flavour: Flavour) {
          DELETE FROM p WHERE id = 2; TRUNCATE other; TRUNCATE c",
     );
     let daemon = Daemon::new(&mysql, &cache, rules);
-    let of_first = ["insert app.p", "update app.p", "alter app.p?", "xa commit any table"];
+    let of_first = ["insert app.p?", "update app.p?", "alter app.p?", "xa commit any table"];
     for key in ["p:1", "page:1:7", "next:2"] {
         assert_eq!(changes(&daemon, key, "1h"), of_first, "{key}");
     }
@@ -40,7 +40,12 @@ fn every_way_to_touch_a_key_shows(flavour: Flavour) {
     assert_eq!(changes(&daemon, "p:3", "1h"), ["alter app.p?"]);
     assert_eq!(changes(&daemon, "c:5", "1h"), ["insert app.c", "delete app.p?", "truncate app.c"]);
     assert_eq!(changes(&daemon, "of:2", "1h"), ["insert app.c", "delete app.p", "truncate app.c"]);
-    ends(&daemon, &["why", "p:1"], 0, &["not cached", "oldest binlog begins", "No daemon has run"]);
+    ends(
+        &daemon,
+        &["why", "p:1"],
+        0,
+        &["not cached", "oldest binlog begins", "probably deletes", "app.p had other columns", "No daemon has run"],
+    );
     ends(&daemon, &["why", "q:1"], 1, &["No rule fits"]);
 }
 on_flavours!(every_way_to_touch_a_key_shows: mysql57, mysql84, mariadb);

@@ -1,6 +1,8 @@
 //! SIGHUP reads the rules again.
 
-use crate::rig::{Daemon, Scratch, sleep_ms, wait};
+use std::time::Duration;
+
+use crate::rig::{Daemon, Forwarder, Scratch, sleep_ms, wait};
 use crate::users::{self, TOUCH};
 
 fn reload(daemon: &Daemon, files: &Scratch, rules: &str, answer: &str) {
@@ -64,4 +66,33 @@ fn no_change_is_missed_while_a_pair_reloads() {
         assert!(cache.present([format!("user:{id}")]).is_empty(), "{id}");
     }
     cache.kept(users::keys(101..=200));
+}
+
+#[test]
+fn a_changed_rule_is_swept_whatever_the_start_was_and_keeps_its_watches() {
+    let ((mysql, cache), files) = (users::servers(), Scratch::default());
+    let file = files.write("rules.json", Daemon::fenced(r#"{"users": {"key": "user:{id}", "columns": ["version"]}}"#));
+    let daemon = users::daemon(&mysql, &cache).unset("RULES").set("RULES_FILE", file).set("WATCH_FOR", "12s");
+    let daemon = daemon.delay("50ms").started();
+    users::is_served_by(&daemon);
+    // Until the checkpoint has passed the change, a replay would begin its watch again.
+    sleep_ms(2500);
+    reload(&daemon, &files, users::RULES, "the new rules are in force");
+    cache.gone(["user:2"]);
+    daemon.settle();
+    cache.seed(["user:1"]);
+    cache.gone(["user:1"]);
+}
+
+#[test]
+fn sync_speaks_for_the_new_rules_from_the_signal_on() {
+    let ((mysql, cache), files) = (users::servers(), Scratch::default());
+    let (file, link) = (files.write("rules.json", Daemon::fenced(users::RULES)), Forwarder::to(mysql.port));
+    let daemon = users::daemon(&mysql.via(link.port), &cache).unset("RULES").set("RULES_FILE", file).started();
+    link.delay(Duration::from_millis(30));
+    cache.seed(["v2:1"]);
+    reload(&daemon, &files, r#"{"users": ["user:{id}", "v2:{id}"]}"#, "reading the rules again");
+    mysql.sql(TOUCH);
+    assert_eq!(daemon.get("/sync?timeout=30s").0, 200);
+    assert!(cache.present(["v2:1"]).is_empty());
 }

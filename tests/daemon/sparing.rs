@@ -64,6 +64,23 @@ fn a_spared_key_shows_until_it_is_protected_expires_or_has_its_type_in_the_rule(
 }
 
 #[test]
+fn a_refused_look_at_spared_keys_holds_up_no_delete() {
+    let (mysql, cache) = users::servers();
+    fill(&cache);
+    let url = cache.account(&format!("{LEAST_ACL} ~*"));
+    let daemon =
+        Daemon::new(&mysql, &cache, BY_EMAIL).set("REDIS_URL", url).unset("START_FROM").delay("50ms").started();
+    daemon.settle();
+    crate::rig::sleep_ms(2500);
+    cache.run(("ACL", "SETUSER", "daemon", "-scan"));
+    cache.run(("CLIENT", "KILL", "USER", "daemon"));
+    users::is_served_by(&daemon);
+    let retries = daemon.metric("unstale_retries_total");
+    crate::rig::sleep_ms(1500);
+    assert_eq!(daemon.metric("unstale_retries_total"), retries);
+}
+
+#[test]
 fn a_star_is_text_too_unless_a_changed_row_names_the_rest() {
     let (mysql, cache) = users::servers();
     let daemon = Daemon::new(&mysql, &cache, r#"{"users": {"match": "user:{id}:*"}}"#).delay("50ms").started();

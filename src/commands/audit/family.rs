@@ -210,16 +210,12 @@ impl<'a> Member<'a> {
     }
 
     fn value(&self, index: usize, parts: &[Vec<u8>], table: &Table) -> Option<Value> {
-        let is_integer = match (index.checked_sub(self.rule.key.placeholders.len()), &self.field) {
-            (Some(index), Some(field)) => field.is_integer(index),
-            _ => self.key.is_integer(index),
+        let (pattern, place) = match (index.checked_sub(self.rule.key.placeholders.len()), &self.field) {
+            (Some(place), Some(field)) => (field, place),
+            _ => (&self.key, index),
         };
         let placeholder = &self.placeholders[index];
-        placeholder.recover(&parts[index], is_text(placeholder, table)).map(if is_integer {
-            Value::integer
-        } else {
-            Value::text
-        })
+        placeholder.recover(&parts[index], is_text(placeholder, table)).map(|bytes| pattern.typed(place, bytes))
     }
 
     fn parameters(&self, query: &Query, parts: &[Vec<u8>], schema: &Schema) -> Result<Vec<Value>, Cause> {

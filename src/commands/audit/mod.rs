@@ -21,6 +21,7 @@ use crate::error::{Error, Result};
 use crate::jobs::{Context, delete};
 use crate::model::printable;
 use crate::mysql::Connection;
+use crate::mysql::schema::QUOTING;
 use crate::plan::{Speed, Sweeps};
 use crate::rate::RateLimiter;
 use crate::rules::{KeyShapes, RuleId, Rules, Template};
@@ -116,7 +117,7 @@ async fn examine(settings: Settings, options: &Options) -> Result<(Report, Resul
 
     let (groups, tables) = (families(rules, &ids), tables_by_rule(rules, schema));
     let mut mysql = Connection::open(&settings.mysql).await?;
-    mysql.run("SET sql_mode = '', sql_quote_show_create = 1").await?;
+    mysql.run(QUOTING).await?;
     let in_use = groups.iter().filter(|group| group.iter().any(|id| sample.by_rule.contains_key(id)));
     for table in in_use.flatten().flat_map(|id| &tables[*id]).collect::<BTreeSet<_>>() {
         schema.read_unique_keys(&mut mysql, table).await?;

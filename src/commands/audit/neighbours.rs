@@ -1,9 +1,9 @@
 //! Finds the rules whose keys another primary's daemon keeps in this Redis too. Such a key may well have no row here.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use crate::cache::{Lease, all_checkpoints};
+use crate::cache::{Lease, all_checkpoints, since_1970};
 use crate::error::Result;
 use crate::jobs::Context;
 use crate::model::Checkpoint;
@@ -20,7 +20,7 @@ pub async fn shared_rules(context: &Context, own: &Server) -> Result<BTreeSet<Ru
     if context.queries.run("tables", async |mysql| unlogged::is_replica(mysql).await).await? {
         return Ok(shared);
     }
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let now = since_1970();
     for (name, set, checkpoint) in all_checkpoints(&context.cache).await? {
         // Only the lease tells apart servers with the same id. An old record of our name predates a failover.
         let is_another_primarys = match Lease::new(&name, &set).read(&context.cache).await?.server {

@@ -93,7 +93,7 @@ pub async fn check(
 async fn check_stream(endpoint: &Endpoint, report: &mut Report) -> Result<()> {
     let mut mysql = Connection::open(endpoint).await?;
     let log_end = server::log_end(&mut mysql).await.ok();
-    let oldest = Point { server: mysql.server.id.clone(), file: "".into(), offset: 4 };
+    let oldest = Point { server: mysql.server.id.clone(), file: "".into(), offset: Point::FILE_START };
     let point = log_end.as_ref().map_or(oldest, |log_end| log_end.point.clone());
     match Binlog::open(endpoint, mysql, &mut Cursor::at(Position { point, created: None, gtids: None }), None).await {
         Err(Error::Settings(problem)) => report.problem("mysql", problem),

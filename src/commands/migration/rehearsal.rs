@@ -21,12 +21,18 @@ pub struct Rehearsal<'a> {
     mysql: Connection,
     planner: Planner,
     at: Point,
-    /// The session, as the script has set it.
     database: String,
+    /// As the script has set it, and as a new one is.
+    session: Session,
+    defaults: Session,
+    default_collations: BTreeMap<TableName, String>,
+}
+
+#[derive(Clone, Copy)]
+struct Session {
     dialect: Dialect,
     logs_rows: bool,
     is_logged: bool,
-    default_collations: BTreeMap<TableName, String>,
 }
 
 #[derive(Default)]
@@ -41,6 +47,7 @@ impl<'a> Rehearsal<'a> {
     pub async fn new(settings: &'a Settings, mut mysql: Connection, schema: Schema) -> Result<Self> {
         let sql = "SELECT @@GLOBAL.sql_mode, @@GLOBAL.binlog_format";
         let (modes, format) = mysql.rows::<(String, String)>(sql).await?.pop().unwrap_or_default();
+        let defaults = Session { dialect: Dialect::of_modes(&modes), logs_rows: format == "ROW", is_logged: true };
         Ok(Self {
             at: server::log_end(&mut mysql)
                 .await
@@ -48,9 +55,8 @@ impl<'a> Rehearsal<'a> {
                 .point,
             planner: Planner::new(settings.rules.clone(), schema, mysql.server.mariadb),
             database: settings.mysql.database.clone().unwrap_or_default(),
-            dialect: Dialect::of_modes(&modes),
-            logs_rows: format == "ROW",
-            is_logged: true,
+            session: defaults,
+            defaults,
             default_collations: BTreeMap::new(),
             settings,
             mysql,
@@ -58,9 +64,9 @@ impl<'a> Rehearsal<'a> {
     }
 
     pub async fn take(&mut self, text: &str) -> Result<Outcome> {
-        let mut lexer = Lexer::in_dialect(text.as_bytes(), self.dialect);
+        let mut lexer = Lexer::in_dialect(text.as_bytes(), self.session.dialect);
         let noted = |note| Ok(Outcome { note: Some(note), ..Outcome::default() });
-        let statement = Statement::read(text.as_bytes(), &self.database, self.dialect);
+        let statement = Statement::read(text.as_bytes(), &self.database, self.session.dialect);
         let mut note = None;
         match &statement {
             _ if lexer.eat_any(&UNLOGGED) => return Ok(Outcome::default()),
@@ -77,17 +83,19 @@ impl<'a> Rehearsal<'a> {
             | Statement::Redefines(..)
             | Statement::DropsDatabase(_)
             | Statement::Unknown
-                if !self.is_logged =>
+                if !self.session.is_logged =>
             {
                 let note = Some("sql_log_bin is off, so the daemon does not see it and keys can go stale");
                 return Ok(Outcome { note, is_hidden: true, ..Outcome::default() });
             }
-            Statement::Writes(_) if self.logs_rows && lexer.eat("CALL") => {
+            Statement::Writes(_) if self.session.logs_rows && lexer.eat("CALL") => {
                 return noted("DDL inside the procedure is not looked at");
             }
-            Statement::Writes(_) if self.logs_rows => return noted("the keys of changed rows are deleted one by one"),
+            Statement::Writes(_) if self.session.logs_rows => {
+                return noted("the keys of changed rows are deleted one by one");
+            }
             // With row logging, the query of CREATE TABLE … SELECT is left out of the log.
-            Statement::Unknown if self.logs_rows && lexer.eat("CREATE TABLE") => return Ok(Outcome::default()),
+            Statement::Unknown if self.session.logs_rows && lexer.eat("CREATE TABLE") => return Ok(Outcome::default()),
             Statement::Unknown => note = Some("unstale does not know this statement, so it would sweep every rule"),
             Statement::Rewrites(tables) | Statement::Redefines(tables, _)
                 if !tables.iter().any(|it| self.has_rules(it)) =>
@@ -119,17 +127,24 @@ impl<'a> Rehearsal<'a> {
         self.planner.cares_for(&self.planner.schema.case.fold(table.clone()))
     }
 
+    /// A value from a variable is taken for the server's own, which is what a dump puts back.
     fn set(&mut self, mut assignment: Lexer) {
-        let name = assignment.by_ref().take_while(|token| *token != Token::Mark(b'=')).filter(Token::is_name).last();
-        let (Some(name), Some(Token::Word(value) | Token::Quoted(_, value))) = (name, assignment.next()) else {
+        let target: Vec<_> = assignment.by_ref().take_while(|token| *token != Token::Mark(b'=')).collect();
+        let is_users = target.iter().filter(|token| **token == Token::Mark(b'@')).count() == 1;
+        let is_global = target.iter().any(|token| token.is_any(&["GLOBAL", "PERSIST"]));
+        let Some(name) = target.iter().rfind(|token| token.is_name()).filter(|_| !is_users && !is_global) else {
             return;
         };
-        if name.is("sql_mode") && !Token::Word(value).is("DEFAULT") {
-            self.dialect = Dialect::of_modes(&String::from_utf8_lossy(value));
+        let value = match assignment.next().filter(|token| !token.is("DEFAULT")) {
+            Some(Token::Word(value) | Token::Quoted(_, value)) => Some(String::from_utf8_lossy(value).to_uppercase()),
+            _ => None,
+        };
+        if name.is("sql_mode") {
+            self.session.dialect = value.map_or(self.defaults.dialect, |modes| Dialect::of_modes(&modes));
         } else if name.is("binlog_format") {
-            self.logs_rows = Token::Word(value).is("ROW");
+            self.session.logs_rows = value.map_or(self.defaults.logs_rows, |format| format == "ROW");
         } else if name.is("sql_log_bin") {
-            self.is_logged = !Token::Word(value).is_any(&["0", "OFF", "FALSE"]);
+            self.session.is_logged = value.is_none_or(|value| !["0", "OFF", "FALSE"].contains(&&*value));
         }
     }
 

@@ -1,6 +1,6 @@
 //! Reads the recent binlog again, and plans each event as the daemon does, to find those that touched one key.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use foldhash::HashMap;
@@ -28,6 +28,7 @@ const MOST_POSSIBLE: usize = 20;
 /// Changed rows whose lookups are kept, and the time that running them may take.
 const MOST_LOOKUPS: usize = 20_000;
 const LOOKUPS_FOR: Duration = Duration::from_secs(3);
+const MOST_TABLE_MAPS: usize = 50_000;
 
 #[derive(Default, Serialize)]
 pub struct History {
@@ -36,12 +37,16 @@ pub struct History {
     pub reaches_back: bool,
     pub changes: Vec<Change>,
     pub left_out: usize,
+    /// Tables that had other columns for part of the time.
+    pub altered: BTreeSet<String>,
 }
 
 #[derive(Clone, Serialize)]
 pub struct Change {
     pub time: String,
     pub position: String,
+    #[serde(skip)]
+    number: u64,
     #[serde(skip)]
     pub point: Point,
     pub table: String,
@@ -55,12 +60,22 @@ pub struct Change {
 /// An event, before its effect is known.
 #[derive(Clone)]
 struct Occasion {
+    /// Rises along the log.
+    number: u64,
     seconds: u32,
     /// The start of its transaction, and its own end.
     start: Point,
     point: Point,
     table: String,
     operation: &'static str,
+    is_guess: bool,
+}
+
+struct Mapped {
+    body: Vec<u8>,
+    name: TableName,
+    /// The table had other columns than today.
+    is_guess: bool,
 }
 
 struct Tracer<'a> {
@@ -69,11 +84,13 @@ struct Tracer<'a> {
     planner: Planner,
     today: HashMap<TableName, Table>,
     /// By the ids of table maps.
-    tables: HashMap<u64, (Vec<u8>, TableName)>,
+    tables: HashMap<u64, Mapped>,
     certain: VecDeque<Change>,
     possible: VecDeque<Change>,
     lookups: VecDeque<(Occasion, RuleId, Vec<u8>)>,
     left_out: usize,
+    occasions: u64,
+    altered: BTreeSet<String>,
 }
 
 impl History {
@@ -91,12 +108,12 @@ impl History {
         // Each file's header tells when it was begun.
         while files.len() > 1 {
             let middle = files.len() / 2;
-            match open(settings, &files[middle].0).await?.1.position().created < Some(since) {
+            match open(settings, &files[middle]).await?.1.position().created < Some(since) {
                 true => drop(files.drain(..middle)),
                 false => files.truncate(middle),
             }
         }
-        let start = files.pop().map_or(end.clone(), |(start, _)| start);
+        let start = files.pop().unwrap_or(end.clone());
         let (mut binlog, mut cursor) = open(settings, &start).await?;
         let begun = cursor.position().created.unwrap_or(since);
 
@@ -110,6 +127,8 @@ impl History {
             possible: VecDeque::new(),
             lookups: VecDeque::new(),
             left_out: 0,
+            occasions: 0,
+            altered: BTreeSet::new(),
         };
         let (progress, mut has_begun) = (Progress::new("reading the binlog", None), false);
         while !cursor.boundary().reaches(&end) {
@@ -120,6 +139,9 @@ impl History {
                     tracer.take(event, &cursor);
                 }
             }
+            if cursor.is_at_boundary() {
+                tracer.tidy();
+            }
             if !cursor.boundary().reaches(&end) {
                 progress.show(0, || format!("{}, at {}", cursor.point().file, HumanBytes(cursor.point().offset)));
                 binlog.fill_in_time().await?;
@@ -127,8 +149,14 @@ impl History {
         }
         tracer.run_lookups().await;
         let mut changes: Vec<_> = tracer.certain.into_iter().chain(tracer.possible).collect();
-        changes.sort_by(|one, other| one.point.partial_cmp(&other.point).unwrap_or(std::cmp::Ordering::Equal));
-        Ok(Self { since: time(since.max(begun)), reaches_back: begun <= since, changes, left_out: tracer.left_out })
+        changes.sort_by_key(|change| change.number);
+        Ok(Self {
+            since: time(since.max(begun)),
+            reaches_back: begun <= since,
+            changes,
+            left_out: tracer.left_out,
+            altered: tracer.altered,
+        })
     }
 }
 
@@ -146,7 +174,6 @@ impl Tracer<'_> {
     fn take(&mut self, event: Event, cursor: &Cursor) {
         let (mut tables, mut doubt, mut table_id) = (Vec::new(), None, None);
         let operation = match event {
-            Event::Quiet if cursor.is_at_boundary() => return self.planner.tidy(),
             Event::Quiet => return,
             Event::TableMap { id, body } => return self.table_map(id, body),
             Event::Rows(rows) => {
@@ -179,9 +206,14 @@ impl Tracer<'_> {
         if effect.is_none() && work.queries.is_empty() {
             return;
         }
-        tables.extend(table_id.and_then(|id| self.tables.get(&id)).map(|(_, name)| name.clone()));
+        let mapped = table_id.and_then(|id| self.tables.get(&id));
+        let is_guess = mapped.is_some_and(|it| it.is_guess);
+        tables.extend(mapped.map(|it| it.name.clone()));
         let table = if tables.is_empty() { "any table".into() } else { some_of(tables, 5) };
+        self.occasions += 1;
         let occasion = Occasion {
+            number: self.occasions,
+            is_guess,
             seconds: cursor.seconds,
             start: cursor.boundary(),
             point: cursor.point().clone(),
@@ -203,17 +235,27 @@ impl Tracer<'_> {
         }
     }
 
+    /// Between transactions. A server gives a table a new id each time that it reopens it.
+    fn tidy(&mut self) {
+        self.planner.tidy();
+        if self.tables.len() > MOST_TABLE_MAPS {
+            self.tables.clear();
+        }
+    }
+
     fn table_map(&mut self, id: u64, body: &[u8]) {
-        if self.tables.get(&id).is_none_or(|(known, _)| known != body)
+        if self.tables.get(&id).is_none_or(|known| known.body != body)
             && let Some(map) = TableMap::parse(body)
         {
             let name = self.planner.schema.case.fold(map.name.clone());
+            let mut is_guess = false;
             if let Some(today) = self.today.get(&name) {
-                let table =
-                    if map.layout(today).is_some() { today.clone() } else { self.as_it_was(&name, today, map.width()) };
+                is_guess = map.layout(today).is_none();
+                let table = if is_guess { self.as_it_was(&name, today, map.width()) } else { today.clone() };
                 self.planner.update([(name.clone(), Some(table))]);
+                self.altered.extend(is_guess.then(|| name.to_string()));
             }
-            self.tables.insert(id, (body.to_vec(), name));
+            self.tables.insert(id, Mapped { body: body.to_vec(), name, is_guess });
         }
         self.planner.table_map(id, body);
     }
@@ -263,33 +305,32 @@ impl Tracer<'_> {
             _ => return (Vec::new(), None),
         };
         for table in tables.iter().map(|table| planner.schema.case.fold(table.clone())) {
-            for id in rules.on(&table, planner.schema.case) {
-                planner.work.sweep(id, &rules[id], Some(&table), reason);
-            }
+            planner.work.sweep_table(rules, &table, planner.schema.case, reason);
         }
         (tables, doubt)
     }
 
     fn note(
         &mut self,
-        Occasion { seconds, start, point, table, operation }: Occasion,
+        Occasion { number, is_guess, seconds, start, point, table, operation }: Occasion,
         Effect { text, is_certain }: Effect,
     ) {
         let (list, most) =
             if is_certain { (&mut self.certain, MOST_CERTAIN) } else { (&mut self.possible, MOST_POSSIBLE) };
         // The old row and the new one may each have a lookup.
-        if list.back().is_some_and(|last| last.point == point && last.operation == operation && last.table == table) {
+        if list.back().is_some_and(|last| last.number == number) {
             return;
         }
         let (time, position) = (time(seconds), start.to_string());
         list.push_back(Change {
+            number,
             time,
             position,
             point,
             table,
             operation,
-            effect: text,
-            certain: is_certain,
+            effect: if is_guess { format!("probably {text}") } else { text },
+            certain: is_certain && !is_guess,
             handled: None,
         });
         if list.len() > most {

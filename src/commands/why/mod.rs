@@ -81,6 +81,12 @@ pub async fn run(environment: &Environment, settings: Settings, options: &Option
         report =
             Report { state: Some(state), history, rules: narrow.rules.iter().map(Rule::to_string).collect(), ..report };
         report.add_checkpoint(&resume);
+        report.notes.extend(report.history.altered.iter().map(|table| {
+            format!(
+                "{table} had other columns earlier. Those rows were read as if the key's columns had not moved; if \
+                 they did, the changes before the ALTER are wrong or missing."
+            )
+        }));
         if settings.protect.matches(key) {
             report.notes.push("UNSTALE_PROTECT covers this key, so the daemon never deletes it.".into());
         }
@@ -119,7 +125,7 @@ impl Report {
         if let Some(state) = &self.state {
             say!("now         {state}");
             say!("checkpoint  {}", self.checkpoint.as_deref().unwrap_or("none"));
-            let History { since, reaches_back, changes, left_out } = &self.history;
+            let History { since, reaches_back, changes, left_out, .. } = &self.history;
             let limit = if *reaches_back { "" } else { ", where MySQL's oldest binlog begins" };
             say!("\n{} since {since}{limit}", count(changes.len() + left_out, "change"));
             for change in changes {

@@ -23,6 +23,10 @@ impl WorkStart {
     pub fn oldest<'a>(starts: impl IntoIterator<Item = &'a Self>) -> Option<&'a Self> {
         starts.into_iter().min_by_key(|start| start.sequence)
     }
+
+    pub fn older<'a>(one: Option<&'a Self>, other: Option<&'a Self>) -> Option<&'a Self> {
+        Self::oldest(one.into_iter().chain(other))
+    }
 }
 
 pub struct Entry {

@@ -68,6 +68,12 @@ pub enum Pass {
     Second(usize),
 }
 
+impl Pass {
+    pub fn is_second(self) -> bool {
+        matches!(self, Self::Second(_))
+    }
+}
+
 /// Work whose delete is due.
 #[derive(Debug)]
 pub struct Batch {

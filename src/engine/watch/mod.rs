@@ -192,7 +192,7 @@ impl Watches {
     }
 
     fn in_batch(&mut self, pass: Pass) -> &mut Vec<Key> {
-        if matches!(pass, Pass::Second(_)) { &mut self.in_second_batch } else { &mut self.in_first_batch }
+        if pass.is_second() { &mut self.in_second_batch } else { &mut self.in_first_batch }
     }
 
     /// The batch has landed. `before` is what its keys held, if that was asked.
@@ -206,14 +206,14 @@ impl Watches {
 
     /// A refresh of the key has been queued. What it writes is no late write.
     pub fn await_refresh(&mut self, rule: RuleId, key: &[u8], is_change: bool, out: &mut Outbox) {
-        if let Some((_, watch)) = self.begin(rule, WatchedKey { key: key.to_vec(), field: None }, is_change, out) {
+        if let Some((_, watch)) = self.begin(rule, WatchedKey::whole(key), is_change, out) {
             watch.awaits_refresh = true;
         }
     }
 
     /// The key's last queued refresh is done. It held `before`, and `stored` is what MySQL gave for it, if it was asked.
     pub fn refreshed(&mut self, key: Vec<u8>, before: Held, stored: Option<Digest>, out: &mut Outbox) {
-        let Some((key, watch)) = self.get(&WatchedKey { key, field: None }) else { return };
+        let Some((key, watch)) = self.get(&WatchedKey::whole(key)) else { return };
         if std::mem::take(&mut watch.awaits_refresh) {
             self.landed(key, true, before, stored, out);
         }
@@ -343,7 +343,7 @@ impl Watches {
     }
 
     fn note_write(&mut self, key: Vec<u8>) {
-        let whole = WatchedKey { key, field: None };
+        let whole = WatchedKey::whole(key);
         for (key, watch) in self.watches.range_mut::<WatchedKey, _>(&whole..).take(MOST_FIELDS) {
             if key.key != whole.key {
                 break;
@@ -465,9 +465,7 @@ impl Watches {
 /// `None` for what no reader writes back: a counter or a Bloom filter.
 pub fn watched_key(invalidation: Invalidation) -> Option<WatchedKey> {
     match invalidation {
-        Invalidation::Delete { key } | Invalidation::Refresh { key, .. } => {
-            Some(WatchedKey { key: key.to_vec(), field: None })
-        }
+        Invalidation::Delete { key } | Invalidation::Refresh { key, .. } => Some(WatchedKey::whole(key)),
         Invalidation::DeleteField { key, field } => Some(WatchedKey { key: key.to_vec(), field: Some(field.to_vec()) }),
         Invalidation::DeleteMembers { key } => Some(WatchedKey::of_set(key)),
         Invalidation::Bump { .. }

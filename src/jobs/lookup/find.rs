@@ -30,11 +30,11 @@ pub struct Found {
 /// How many of the first `rows` go in one query. Each has the rule's [`Rule::inputs`].
 pub fn count_for_one_query(rule: &Rule, rows: &[Vec<Value>]) -> usize {
     let most = if rule.lookup.as_ref().is_some_and(Query::takes_list) { MOST_IN_LIST } else { MOST_IN_UNION };
-    rows.iter().take(most).take_while(|row| table_of(row) == table_of(&rows[0])).count()
+    rows.iter().take(most).take_while(|row| table_names(row) == table_names(&rows[0])).count()
 }
 
 /// The values of the `@` names, which end the inputs.
-pub fn table_of(inputs: &[Value]) -> &[Value] {
+pub(super) fn table_names(inputs: &[Value]) -> &[Value] {
     &inputs[inputs.len().saturating_sub(2)..]
 }
 

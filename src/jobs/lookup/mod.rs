@@ -5,7 +5,8 @@ mod find;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-pub use find::{Found, count_for_one_query, find, table_of};
+use find::table_names;
+pub use find::{Found, count_for_one_query, find};
 use tokio::time::timeout_at;
 
 use super::Context;
@@ -41,7 +42,7 @@ pub(super) async fn run(
         for group in alike.chunks(GROUP) {
             let mut group: Vec<_> = group.iter().map(|((inputs, _), _)| PackedValues(inputs).unpack()).collect();
             group.sort_by(|one, other| {
-                table_of(one).iter().map(|it| &it.bytes).cmp(table_of(other).iter().map(|it| &it.bytes))
+                table_names(one).iter().map(|it| &it.bytes).cmp(table_names(other).iter().map(|it| &it.bytes))
             });
             if let Some(error) = job.look_up(&group, age, is_first_pass).await? {
                 return give_up(context, id, error, job.report).await;

@@ -99,7 +99,7 @@ impl<'a> CascadeChecker<'a> {
         let Rule { key: template, when, .. } = self.rule;
         let columns: Vec<_> = template.placeholders.iter().enumerate().filter(|(_, it)| it.is_column()).collect();
         let value = |parts: &[Vec<u8>], &(index, placeholder): &(usize, &Placeholder)| {
-            let typed = if pattern.is_integer(index) { Value::integer } else { Value::text };
+            let typed = |bytes| pattern.typed(index, bytes);
             placeholder.recover(&parts[index], is_text[index]).map_or(Value::NULL, typed)
         };
         let parameters: Vec<_> =

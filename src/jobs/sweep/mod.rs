@@ -163,7 +163,14 @@ pub(super) async fn review_spared(
     let sweeps = Sweeps::of_all_keys(&context.settings.rules, ids.iter().copied());
     let mut search = Search::begin(&context.settings, &context.cache, &context.colons, &sweeps, shapes).await?;
     let mut pacer = Pacer::new(context, Speed::Full);
-    while let Some(keys) = search.next_keys().await? {
+    loop {
+        let keys = match search.next_keys().await {
+            Ok(Some(keys)) => keys,
+            Ok(None) => break,
+            // Redis refuses SCAN. The rules stay marked, and exact deletes go on.
+            Err(Error::Settings(_)) => return Ok(()),
+            Err(error) => return Err(error),
+        };
         search.offer_by_type(&keys, |key_type| key_type != KeyType::Ordinary).await?;
         report.spared.extend(search.filter.spared.drain(..).map(|(id, _)| id));
         let caught = std::mem::take(&mut search.filter.caught);

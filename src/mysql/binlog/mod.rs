@@ -37,6 +37,7 @@ use crate::retry::TIMEOUT;
 
 /// The server cannot send the log from where it was asked to.
 pub const LOG_LOST: u16 = 1236;
+pub const STREAM_TIMED_OUT: &str = "the binlog stream timed out, with no event or heartbeat";
 /// The number that a replica gives a failed checksum.
 const CORRUPT: u16 = 1743;
 /// In a file's header, after the format's and the server's version. Only the first file after a start has a time there.
@@ -107,7 +108,7 @@ impl Binlog {
     pub async fn fill_in_time(&mut self) -> Result<()> {
         // In a backlog the socket never runs dry, and other tasks need their turn.
         tokio::task::yield_now().await;
-        let silent = Err(Error::mysql("the binlog stream timed out, with no event or heartbeat"));
+        let silent = Err(Error::mysql(STREAM_TIMED_OUT));
         tokio::time::timeout(TIMEOUT, self.fill()).await.unwrap_or(silent)
     }
 

@@ -62,13 +62,7 @@ impl Field {
         let fixed =
             |stored, width| Some(Self { stored, width, prefixed: false, changes_unseen: false, marks_replace: false });
         let prefixed = |stored, width| {
-            (1..=4).contains(&width).then_some(Self {
-                stored,
-                width,
-                prefixed: true,
-                changes_unseen: false,
-                marks_replace: false,
-            })
+            fixed(stored, width).filter(|_| (1..=4).contains(&width)).map(|field| Self { prefixed: true, ..field })
         };
         let mut byte = || metadata.checked_eat_u8();
         match code {

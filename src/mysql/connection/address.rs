@@ -49,6 +49,10 @@ impl Address {
             socket,
         })
     }
+
+    pub fn name(&self) -> String {
+        self.socket.clone().unwrap_or_else(|| format!("{}:{}", self.host, self.port))
+    }
 }
 
 /// A server whose URL is read again for each connection.
@@ -62,8 +66,8 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn new(read: impl Fn() -> Result<Address> + Send + Sync + 'static) -> Result<Self> {
-        let Address { host, port, socket, database, user, .. } = read()?;
-        Ok(Self { host_and_port: socket.unwrap_or(format!("{host}:{port}")), database, user, read: Arc::new(read) })
+        let address = read()?;
+        Ok(Self { host_and_port: address.name(), database: address.database, user: address.user, read: Arc::new(read) })
     }
 
     /// Stands for a URL that could not be read: each use fails with `error`.

@@ -139,10 +139,10 @@ fn tls_failure(error: io::Error) -> Error {
     }
 }
 
-/// Inside TLS the password goes as it is. Outside, it is encrypted with the server's RSA key.
-async fn send_sha256_password(server: &mut Side<'_>, password: &str, nonce: &[u8], uses_tls: bool) -> Result<()> {
+/// On a private connection the password goes as it is. Otherwise it is encrypted with the server's RSA key.
+async fn send_sha256_password(server: &mut Side<'_>, password: &str, nonce: &[u8], is_private: bool) -> Result<()> {
     let mut secret = [password.as_bytes(), b"\0"].concat();
-    if !uses_tls && !password.is_empty() {
+    if !is_private && !password.is_empty() {
         server.write(&[REQUEST_PUBLIC_KEY]).await?;
         let answer = server.read().await?;
         let Some(key) = answer.strip_prefix(&[MORE_DATA]) else {

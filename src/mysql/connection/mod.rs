@@ -59,10 +59,7 @@ impl Connection {
         connection.run(&sql).await?;
         if let Some(database) = &endpoint.database {
             // A database that is gone fails the queries that need it, and no others.
-            connection
-                .run(&format!("USE {}", quote_name(database)))
-                .await
-                .or_else(|error| error.mysql_code().map(drop).ok_or(error))?;
+            connection.run(&format!("USE {}", quote_name(database))).await.or_else(Error::forgive_refusal)?;
         }
         connection.timeout += limit;
         Ok(connection)

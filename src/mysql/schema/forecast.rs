@@ -26,6 +26,7 @@ const SYNONYMS: [(&str, &str); 16] = [
     ("time(0)", "time"),
     ("year(4)", "year"),
 ];
+const COLUMN_VERBS: [&str; 6] = ["ADD", "MODIFY", "CHANGE", "DROP", "RENAME", "ALTER"];
 const NO_COLUMNS: [&str; 11] = [
     "INDEX",
     "KEY",
@@ -46,15 +47,15 @@ impl Table {
         statement.find(|token| token.is("TABLE"));
         statement.eat("IF EXISTS");
         while statement.name().is_some() && statement.eat_mark(b'.') {}
-        while let Some(mut clause) = statement.list_item() {
-            if clause.eat("CONVERT TO") {
-                *collation = collation_in(clause).unwrap_or(collation.clone());
-                self.convert(collation);
-            } else if clause.clone().eat_any(&["DEFAULT", "CHARACTER SET", "CHARSET", "COLLATE"]) {
-                *collation = collation_in(clause).unwrap_or(collation.clone());
-            } else {
-                self.alter_column(clause, collation);
-            }
+        let clauses = std::iter::from_fn(|| statement.list_item());
+        let (of_columns, options): (Vec<_>, Vec<_>) = clauses.partition(|it| it.clone().eat_any(&COLUMN_VERBS));
+        // The table's new default holds for the whole statement.
+        *collation = options.iter().cloned().filter_map(collation_in).next_back().unwrap_or(collation.clone());
+        for clause in of_columns {
+            self.alter_column(clause, collation);
+        }
+        if let Some(conversion) = options.into_iter().find(|it| it.clone().eat("CONVERT TO")) {
+            self.convert(&collation_in(conversion).unwrap_or(collation.clone()));
         }
     }
 
@@ -152,6 +153,7 @@ fn declared_type(text: &mut Lexer) -> Option<String> {
     let plain = synonym(name.clone());
     let mut declared = match (plain.split('(').next()?, sizes.len()) {
         (_, 0) => synonym(plain),
+        ("float", 1) => if sizes[0].parse::<u8>().is_ok_and(|bits| bits > 24) { "double" } else { "float" }.into(),
         ("decimal", 1) => format!("decimal({},0)", sizes[0]),
         (name, _) => synonym(format!("{name}({})", sizes.join(","))),
     };
@@ -161,10 +163,12 @@ fn declared_type(text: &mut Lexer) -> Option<String> {
     Some(declared)
 }
 
-/// What follows these keywords.
+/// What follows these keywords, outside brackets.
 fn after<'a>(mut text: Lexer<'a>, words: &str) -> Option<Lexer<'a>> {
     while !text.eat(words) {
-        text.next()?;
+        if text.next()? == Token::Mark(b'(') {
+            while text.list_item().is_some() {}
+        }
     }
     Some(text)
 }

@@ -42,19 +42,23 @@ pub struct Contents {
     pub next_id: Option<u64>,
 }
 
+/// A string as SQL text, for a session whose `sql_mode` is empty.
+pub(in crate::mysql) fn quote_text(text: &str) -> String {
+    mysql_async::Value::from(text).as_sql(false)
+}
+
 /// Some of a database's tables, as a condition on `information_schema`.
 pub(super) fn condition<'a>(database: &str, tables: impl ExactSizeIterator<Item = &'a str>) -> String {
-    let quote = |text: &str| mysql_async::Value::from(text).as_sql(false);
-    let in_database = format!("TABLE_SCHEMA = {}", quote(database));
+    let in_database = format!("TABLE_SCHEMA = {}", quote_text(database));
     if tables.len() > MOST_NAMES {
         return in_database;
     }
     let one = |table: &str| {
         if table.contains('*') {
             let pattern = table.replace('|', "||").replace('%', "|%").replace('_', "|_").replace('*', "%");
-            format!("TABLE_NAME LIKE {} ESCAPE '|'", quote(&pattern))
+            format!("TABLE_NAME LIKE {} ESCAPE '|'", quote_text(&pattern))
         } else {
-            format!("TABLE_NAME = {}", quote(table))
+            format!("TABLE_NAME = {}", quote_text(table))
         }
     };
     format!("{in_database} AND ({})", tables.map(one).collect::<Vec<_>>().join(" OR "))
@@ -236,7 +240,7 @@ pub async fn tables_behind(mysql: &mut Connection, words: &BTreeSet<String>) -> 
         if !seen.insert(database.clone()) {
             continue;
         }
-        let database = mysql_async::Value::from(database).as_sql(false);
+        let database = quote_text(&database);
         let sql = format!(
             "SELECT LOWER(TABLE_NAME), ENGINE <=> 'InnoDB', NULL, NULL FROM information_schema.TABLES WHERE TABLE_SCHEMA = {database};
              SELECT LOWER(ROUTINE_NAME), FALSE, NULL, NULL FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = {database};

@@ -18,7 +18,7 @@ use crate::sql::quote_name;
 const FEW: usize = 20;
 
 /// Names in SHOW CREATE TABLE and strings in the queries below are quoted as this mode has it.
-const QUOTING: &str = "SET sql_mode = '', sql_quote_show_create = 1";
+pub const QUOTING: &str = "SET sql_mode = '', sql_quote_show_create = 1";
 
 /// A row of `information_schema.COLUMNS`.
 type Described = (
@@ -37,7 +37,7 @@ type Described = (
 );
 
 /// Tables as they are now; `None` for one that is gone.
-pub type Tables = BTreeMap<TableName, Option<Table>>;
+pub type TablesRead = BTreeMap<TableName, Option<Table>>;
 
 impl Schema {
     pub async fn load(connection: &mut Connection, rules: &Rules) -> Result<Self> {
@@ -49,13 +49,13 @@ impl Schema {
     }
 
     /// These tables, whether or not they have rules.
-    pub async fn tables_named(connection: &mut Connection, names: BTreeSet<TableName>) -> Result<Tables> {
+    pub async fn tables_named(connection: &mut Connection, names: BTreeSet<TableName>) -> Result<TablesRead> {
         connection.run(QUOTING).await?;
         Self { case: connection.server.case, ..Self::default() }.read(connection, names, false).await
     }
 
     /// Every table that has a rule or is known already.
-    pub async fn read_all(&mut self, connection: &mut Connection, rules: &Rules) -> Result<Tables> {
+    pub async fn read_all(&mut self, connection: &mut Connection, rules: &Rules) -> Result<TablesRead> {
         self.case = connection.server.case;
         let patterns: BTreeMap<_, _> = rules.iter().map(|rule| (rule.table.database(), &rule.table)).collect();
         let mut names = listing::tables_near(connection, &patterns.into_values().collect::<Vec<_>>()).await?;
@@ -66,7 +66,11 @@ impl Schema {
     }
 
     /// These tables, once any DDL on them has committed.
-    pub async fn read_settled(&mut self, connection: &mut Connection, names: &BTreeSet<TableName>) -> Result<Tables> {
+    pub async fn read_settled(
+        &mut self,
+        connection: &mut Connection,
+        names: &BTreeSet<TableName>,
+    ) -> Result<TablesRead> {
         // The connection may have died while idle, which must not take the long wait below to show.
         connection.run(QUOTING).await?;
         // `information_schema` would answer with the old columns. This waits for the table's lock, even if it then fails.
@@ -75,7 +79,7 @@ impl Schema {
         self.read(connection, names.clone(), true).await
     }
 
-    /// Fills in [`Table::unique_keys`] for a table that has no foreign keys.
+    /// Fills in [`Table::unique_keys`] for a table that has no foreign keys. The session must have run [`QUOTING`].
     pub async fn read_unique_keys(&mut self, connection: &mut Connection, name: &TableName) -> Result<()> {
         let Some(table) = self.tables.get_mut(name).filter(|table| table.unique_keys.is_empty()) else { return Ok(()) };
         let mut constraints = Table::default();
@@ -92,8 +96,8 @@ impl Schema {
         connection: &mut Connection,
         mut names: BTreeSet<TableName>,
         is_thorough: bool,
-    ) -> Result<Tables> {
-        let mut all = Tables::new();
+    ) -> Result<TablesRead> {
+        let mut all = TablesRead::new();
         while !names.is_empty() {
             let mut found = connection.slowly(async |mysql| self.describe(mysql, &names, is_thorough).await).await?;
             let mut related = BTreeSet::new();

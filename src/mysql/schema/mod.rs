@@ -21,7 +21,7 @@ pub use column::{Column, ColumnType};
 pub use constraints::{ForeignKey, Reaction};
 pub use definition::Definition;
 pub use listing::{Contents, StorageEngine};
-pub use load::{Tables, quote_table};
+pub use load::{QUOTING, TablesRead, quote_table};
 
 use crate::model::{Case, Point, Shape, Signature, TableName, readings, same_column};
 use crate::sql::quote_name;
@@ -32,7 +32,7 @@ pub struct Table {
     pub columns: Vec<Option<Column>>,
     /// Only those that change this table's rows.
     pub foreign_keys: Vec<ForeignKey>,
-    /// Among many tables, read only where there are foreign keys, since only a cascade needs them.
+    /// Among many tables, read only where a cascade may need them. [`Schema::read_unique_keys`] reads the rest.
     pub unique_keys: Vec<Vec<String>>,
     /// How many columns a row may have after those that the server lists. Read along with the unique keys.
     pub hidden_columns: usize,

@@ -2,6 +2,7 @@
 
 mod alter;
 mod ddl;
+mod write;
 
 pub use alter::Alteration;
 pub use write::Write;
@@ -81,4 +82,3 @@ pub(super) fn table_name(lexer: &mut Lexer, database: &str) -> Option<TableName>
 
 #[cfg(test)]
 mod tests;
-mod write;

@@ -122,7 +122,7 @@ pub trait Kind: std::fmt::Debug + Send + Sync {
         &[]
     }
 
-    /// Whether its keys hold rows. If not, they are meant to last, and `audit` has nothing to compare them with.
+    /// Whether its keys hold rows. Counters, Bloom filters and sets of keys do not.
     fn caches_rows(&self) -> bool {
         true
     }
