@@ -66,6 +66,9 @@ fn no_change_is_missed_while_a_pair_reloads() {
         assert!(cache.present([format!("user:{id}")]).is_empty(), "{id}");
     }
     cache.kept(users::keys(101..=200));
+    cache.seed(["v5:1"]);
+    mysql.sql(TOUCH);
+    cache.gone(["v5:1"]);
 }
 
 #[test]

@@ -32,7 +32,7 @@ pub async fn run(
     report: &mut JobReport,
     progress: impl Fn(u64, u64),
 ) -> Result<u64> {
-    pass(context, sweeps, shapes, WhenBehind::Wait, None, report, progress).await
+    pass(Order { context, sweeps, shapes, when_behind: WhenBehind::Wait, running: None }, report, progress).await
 }
 
 /// As a job of the daemon.
@@ -47,28 +47,33 @@ pub(super) async fn run_in_class(
     let when_behind =
         if matches!(class, SweepClass::Wide | SweepClass::Narrow) { WhenBehind::HandOn } else { WhenBehind::Wait };
     let progress = |scanned, _| running.iter().for_each(|it| it.scanned(scanned));
-    pass(context, sweeps, shapes, when_behind, running, report, progress).await.map(drop)
+    pass(Order { context, sweeps, shapes, when_behind, running }, report, progress).await.map(drop)
 }
 
 /// What the scan does when it finds keys faster than the rate lets them be deleted.
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 enum WhenBehind {
     Wait,
     /// It leaves the rules with the most keys to [`SweepClass::Large`], so that the next sweep need not wait for them.
     HandOn,
 }
 
-async fn pass(
-    context: &Context,
-    sweeps: &Sweeps,
-    shapes: &KeyShapes,
+#[derive(Clone, Copy)]
+struct Order<'a> {
+    context: &'a Context,
+    sweeps: &'a Sweeps,
+    shapes: &'a KeyShapes,
     when_behind: WhenBehind,
-    running: Option<&RunningSweep>,
+    running: Option<&'a RunningSweep>,
+}
+
+async fn pass(
+    order @ Order { context, sweeps, .. }: Order<'_>,
     report: &mut JobReport,
     progress: impl Fn(u64, u64),
 ) -> Result<u64> {
     let before = topology::review_slots(&context.cache).await?;
-    let deleted = match scan_and_delete(context, sweeps, shapes, when_behind, running, report, progress).await {
+    let deleted = match scan_and_delete(order, report, progress).await {
         Err(Error::Settings(_)) => {
             let refusal = Refusal { code: "SCAN".into(), command: Scan::smallest_step().to_command() };
             report.refused.extend(sweeps.rules().map(|rule| (rule, refusal.clone())));
@@ -84,11 +89,7 @@ async fn pass(
 }
 
 async fn scan_and_delete(
-    context: &Context,
-    sweeps: &Sweeps,
-    shapes: &KeyShapes,
-    when_behind: WhenBehind,
-    running: Option<&RunningSweep>,
+    Order { context, sweeps, shapes, when_behind, running }: Order<'_>,
     report: &mut JobReport,
     progress: impl Fn(u64, u64),
 ) -> Result<u64> {
