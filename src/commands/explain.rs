@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::output::{count, say_json};
 use super::row::{RowKey, work_for};
 use super::sample::{Aim, Limits, Sampler, listed_keys};
-use super::servers::ChosenRules;
+use super::servers::{ChosenRules, note_without_redis};
 use crate::cache::bloom::{self, Answer};
 use crate::cache::{Cache, Content, inspect, topology};
 use crate::config::Settings;
@@ -69,7 +69,7 @@ pub async fn run(settings: Settings, Options { table, values, json, .. }: Option
         return Err(Error::Settings(format!("a row is in one table. Name one of the tables that match {table}")));
     }
     let (mysql, cache) = tokio::join!(Connection::open(&settings.mysql), topology::connect(&settings.redis, false));
-    let (mysql, cache) = (mysql?, cache.inspect_err(|error| note!("Cannot tell which keys are cached. {error}")).ok());
+    let (mysql, cache) = (mysql?, cache.inspect_err(|error| note_without_redis(&settings, error)).ok());
     let ChosenRules { schema, shapes, chosen } =
         ChosenRules::read(&settings, mysql, cache.as_ref(), std::slice::from_ref(&table)).await?;
     let name = chosen.first().and_then(|(_, name)| name.as_ref());

@@ -76,6 +76,14 @@ impl Servers {
     }
 }
 
+/// For the commands that work without Redis, as in an application's CI.
+pub fn note_without_redis(settings: &Settings, error: &Error) {
+    match settings.redis.database() {
+        Ok(_) => note!("Cannot tell which keys are cached. {error}"),
+        Err(_) => note!("UNSTALE_REDIS_URL is not set, so the cached keys are not looked at."),
+    }
+}
+
 /// The daemon makes up later for deletes that did not land. A command has no later, so it fails.
 pub fn demand_done(context: &Context, report: &JobReport) -> Result<()> {
     context.cache.demand_whole()?;

@@ -90,7 +90,7 @@ impl Counters {
             registry,
         };
         // A series that is there from the start shows its first rise.
-        for reason in Reason::ALL {
+        for reason in Reason::ALL.iter().filter(|reason| **reason != Reason::Command) {
             counters.sweeps.with_label_values(&[reason.label(), ""]);
         }
         for target in ["mysql", "redis"] {

@@ -223,8 +223,7 @@ fn explain_gives_json_without_redis() {
     let rules = r#"{"t_*": ["{@1}:{doc.a|upper}", {"key": "h:{h|hex}", "let": {"h": "{id}:"}}, "b:{doc.b}"]}"#;
     cache.process.kill();
     for daemon in [Daemon::new(&mysql, &cache, rules), Daemon::new(&mysql, &cache, rules).unset("REDIS_URL")] {
-        let said =
-            ends(&daemon, &["explain", "--json", "t_7", r#"doc={"a": "x"}"#, "doc.b=y", "id=1"], 0, &["Cannot tell"]);
+        let said = ends(&daemon, &["explain", "--json", "t_7", r#"doc={"a": "x"}"#, "doc.b=y", "id=1"], 0, &["cached"]);
         let report: serde_json::Value = serde_json::from_str(&said.stdout).unwrap();
         let keys: Vec<_> = report["rules"].as_array().unwrap().iter().map(|rule| &rule["keys"][0]).collect();
         assert_eq!(keys.iter().map(|it| &it["key"]).collect::<Vec<_>>(), ["7:X", "h:313a", "b:y"]);

@@ -192,3 +192,12 @@ fn a_filter_or_a_member_that_its_column_cannot_give_is_refused_on_mysql84() {
         &["|uuid is for", "|mod is for", "neither JSON nor text", "such as doc.brand", "{doc.a|any}"],
     );
 }
+
+#[test]
+fn only_a_rule_that_the_parents_row_cannot_fill_is_warned_of_cascades() {
+    let setup = "CREATE TABLE p (id INT PRIMARY KEY);
+                 CREATE TABLE c (id INT PRIMARY KEY, p INT, FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE)";
+    let (mysql, cache) = (MySql::shared(Flavour::main(), setup), Redis::default());
+    let warns = |rules| ends(&Daemon::new(&mysql, &cache, rules), &["check"], 0, &[]).stdout.contains("cascade into");
+    assert_eq!([r#"{"c": "c:{id}"}"#, r#"{"c": "of:{p}"}"#].map(warns), [true, false]);
+}

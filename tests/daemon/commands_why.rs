@@ -62,6 +62,8 @@ fn why_keeps_to_the_time_and_tells_whether_the_daemon_got_there() {
     daemon.stop();
     cache.run(("SET", "user:1", r#"{"id": 1, "version": 3}"#));
     ends(&daemon, &["why", "user:1"], 0, &["cached and fresh", "the daemon is past it"]);
+    mysql.sql(&format!("SET sql_log_bin = 0; {TOUCH}"));
+    ends(&daemon, &["why", "user:1"], 0, &["STALE", "No logged change is pending"]);
     mysql.sql(TOUCH);
     ends(&daemon, &["why", "user:1"], 0, &["STALE: differs in version", "NOT past", &mysql.position().0]);
 }

@@ -29,6 +29,7 @@ use family::Family;
 use report::{Report, Stale, Tally};
 use verdict::{GONE, Verdict};
 
+pub const STALE: &str = "cached and STALE";
 const LOOKS_PER_SECOND: u32 = 2000;
 /// A row that flips between two values can look the same twice by chance, but hardly this often.
 const FURTHER_LOOKS: u32 = 6;
@@ -94,7 +95,7 @@ pub async fn state_of(settings: Settings, key: &OsStr) -> Result<String> {
     let (report, _) = examine(settings, &options).await?;
     let cause = report.rules.iter().find_map(|tally| tally.not_compared.keys().next());
     Ok(match (report.stale.first(), cause) {
-        (Some(stale), _) => format!("cached and STALE: {}", stale.reason),
+        (Some(stale), _) => format!("{STALE}: {}", stale.reason),
         _ if report.rules.iter().any(|tally| tally.fresh > 0) => "cached and fresh".into(),
         (_, Some(cause)) => format!("cached, but not compared with MySQL: {cause}"),
         _ if report.rules.iter().any(|tally| tally.elsewhere > 0) => {

@@ -11,9 +11,9 @@ use crate::config::Settings;
 use crate::error::{Error, Result};
 use crate::jobs::startup::Tables;
 use crate::jobs::{TIME_LIMIT, validate};
-use crate::model::{Commits, Point, Position, TableName};
+use crate::model::{Commits, Point, Position, TableName, same_column};
 use crate::mysql::binlog::{Binlog, Cursor};
-use crate::mysql::schema::Schema;
+use crate::mysql::schema::{ForeignKey, Schema};
 use crate::mysql::{Connection, Endpoint, advice, server, unlogged, visibility};
 use crate::rules::{Filter, KeyShapes, Placeholder, Rule, RuleId};
 
@@ -143,7 +143,13 @@ fn check_case(rule: &Rule, tables: &[TableName], schema: &Schema, report: &mut R
 
 fn check_cascades(rule: &Rule, tables: &[TableName], schema: &Schema, report: &mut Report) {
     let keys = tables.iter().filter_map(|name| schema.table(name)).flat_map(|table| &table.foreign_keys);
-    let parents: BTreeSet<_> = keys.map(|key| &key.parent).collect();
+    // The parent's row gives such a key, unless the parent is itself changed by a cascade.
+    let is_logged = |key: &&ForeignKey| {
+        let is_given = |name: &str| name.starts_with('@') || key.columns.iter().any(|(own, _)| same_column(own, name));
+        rule.inputs().into_iter().all(is_given)
+            && schema.table(&key.parent).is_some_and(|it| it.foreign_keys.is_empty())
+    };
+    let parents: BTreeSet<_> = keys.filter(|key| !is_logged(key)).map(|key| &key.parent).collect();
     let Some(first) = parents.first().filter(|_| !rule.is_bloom()) else { return };
     let others = Some(parents.len() - 1).filter(|others| *others > 0);
     let others = others.map(|others| format!(" and {}", count(others, "other table"))).unwrap_or_default();
@@ -152,8 +158,7 @@ fn check_cascades(rule: &Rule, tables: &[TableName], schema: &Schema, report: &m
         rule,
         format!(
             "changes to {first}{others} cascade into {} without being logged, so each costs a query, or a sweep \
-             if the daemon is over 10 s behind or has just restarted. Only a rule whose key has just the foreign key's \
-             columns needs neither",
+             if the daemon is over 10 s behind or has just restarted",
             rule.table
         ),
     );

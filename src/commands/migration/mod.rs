@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use super::output::{count, say_json};
 use super::sample::{Aim, Limits, Sampler};
+use super::servers::note_without_redis;
 use crate::cache::{Cache, inspect, topology};
 use crate::config::Settings;
 use crate::error::{Error, Result};
@@ -61,7 +62,7 @@ pub fn read(argument: &str) -> Result<Vec<String>> {
 /// Whether no statement would sweep.
 pub async fn run(settings: Settings, statements: &[String], json: bool) -> Result<bool> {
     let (mysql, cache) = tokio::join!(Connection::open(&settings.mysql), topology::connect(&settings.redis, false));
-    let (mut mysql, cache) = (mysql?, cache.inspect_err(|error| note!("Cannot count the cached keys. {error}")).ok());
+    let (mut mysql, cache) = (mysql?, cache.inspect_err(|error| note_without_redis(&settings, error)).ok());
     let Tables { schema, shapes, .. } = Tables::read(&settings, &mut mysql).await?;
     let mut rehearsal = Rehearsal::new(&settings, mysql, schema).await?;
     let (mut costs, mut is_free) = (Vec::new(), true);

@@ -317,11 +317,11 @@ impl Tracer<'_> {
     ) {
         let (list, most) =
             if is_certain { (&mut self.certain, MOST_CERTAIN) } else { (&mut self.possible, MOST_POSSIBLE) };
-        // The old row and the new one may each have a lookup.
-        if list.back().is_some_and(|last| last.number == number) {
+        let (time, position) = (time(seconds), start.to_string());
+        // A statement's rows may fill many events.
+        if list.back().is_some_and(|it| (&it.position, it.operation, &it.table) == (&position, operation, &table)) {
             return;
         }
-        let (time, position) = (time(seconds), start.to_string());
         list.push_back(Change {
             number,
             time,

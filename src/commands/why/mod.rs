@@ -113,9 +113,13 @@ impl Report {
         } else if !resume.owed.is_empty() || !resume.rising.is_empty() {
             self.notes.push("The daemon has yet to finish a sweep of this rule. See `unstale status`.".into());
         } else if self.history.changes.iter().any(|change| change.handled == Some(false)) {
-            self.notes.push(
-                "The checkpoint is a few seconds behind the deletes. If it is more, see `unstale status`.".into(),
-            );
+            let note = "The checkpoint normally trails the deletes by a few seconds. For an older change, the daemon is \
+                        down or behind: run `unstale status`.";
+            self.notes.push(note.into());
+        } else if self.state.as_ref().is_some_and(|state| state.starts_with(audit::STALE)) {
+            let note = "No logged change is pending. Suspect a write that is not in the binlog, a lagging replica or a \
+                        slow reader. `unstale audit --key KEY --fix` deletes the key.";
+            self.notes.push(note.into());
         }
     }
 
